@@ -1,1 +1,20 @@
+//! iop runs coding-agent CLIs on the machines where their owner is logged in, and makes them one
+//! dependable service.
+//!
+//! For outside use: [`run`] and [`usage`], whose JSON forms are those of the HTTP API. The other
+//! modules are public for iop's own binaries and simulation, and change without notice.
+//!
+//! `docs/architecture.md` in the repository has the map of the modules.
 
+pub mod adapter;
+pub mod agent;
+pub mod config;
+pub mod edge;
+pub mod host;
+pub mod limits;
+pub mod node;
+pub mod run;
+pub mod usage;
+
+/// The package version and the commit that it was built from.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("IOP_COMMIT"), ")");

@@ -1,0 +1,127 @@
+//! Where an adapter puts a run's events.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::limits::UNACKNOWLEDGED_BYTES_MAX;
+use crate::run::{Answer, Body, Finish, Outcome, Request, TokenUsage};
+use crate::usage::Window;
+
+/// Longer text is sent in pieces, so that no frame holds up a link.
+const TEXT_BYTES_MAX: usize = 256 << 10;
+const MESSAGE_BYTES_MAX: usize = 32 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Report {
+    /// `cost` is to be given back to the sink's room once the edge has stored the event.
+    Event {
+        body: Body,
+        cost: usize,
+    },
+    Session(String),
+    Quota(Vec<Window>),
+}
+
+pub(crate) struct Sink {
+    report: Box<dyn Fn(Report) + Send + Sync>,
+    room: Arc<Semaphore>,
+    stop: CancellationToken,
+    answer: Answer,
+}
+
+impl Sink {
+    pub fn new(stop: CancellationToken, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
+        let room = Arc::new(Semaphore::new(UNACKNOWLEDGED_BYTES_MAX));
+        Self { report: Box::new(report), room, stop, answer: Answer::default() }
+    }
+
+    pub fn room(&self) -> Arc<Semaphore> {
+        self.room.clone()
+    }
+
+    /// Waits while the edge is far behind, but never once the run is told to stop.
+    pub async fn emit(&mut self, mut body: Body) {
+        match &mut body {
+            Body::Delta { text } | Body::Thinking { text } if text.is_empty() => return,
+            Body::Delta { text } if text.len() > TEXT_BYTES_MAX => {
+                let mut rest = text.as_str();
+                while !rest.is_empty() {
+                    let (piece, after) = rest.split_at(rest.floor_char_boundary(TEXT_BYTES_MAX));
+                    self.send(Body::delta(piece)).await;
+                    rest = after;
+                }
+                return;
+            }
+            Body::Notice { message } => clip(message),
+            _ => {}
+        }
+        self.send(body).await;
+    }
+
+    /// Reports the agent's own id of the run's conversation, which the edge keeps for [`Job::resume`].
+    ///
+    /// [`Job::resume`]: super::Job::resume
+    pub fn session(&self, id: String) {
+        (self.report)(Report::Session(id));
+    }
+
+    pub fn quota(&self, windows: Vec<Window>) {
+        (self.report)(Report::Quota(windows));
+    }
+
+    /// Sends the ending. Where the stated answer is not what was streamed, the stream is put right
+    /// first, so that `complete` need not carry the text.
+    pub async fn end(mut self, request: &Request, outcome: Outcome) {
+        let body = match outcome {
+            Ok(completion) => {
+                if let Some(text) = &completion.text {
+                    self.settle_on(text, completion.finish).await;
+                }
+                let usage = completion.usage.unwrap_or_else(|| TokenUsage {
+                    input_tokens: request.prompt.split_whitespace().count() as u64,
+                    output_tokens: self.answer.completed(completion.finish).split_whitespace().count() as u64,
+                    estimated: true,
+                });
+                Body::Complete { text: String::new(), finish: completion.finish, usage }
+            }
+            Err(mut failure) => {
+                clip(&mut failure.message);
+                Body::Error(failure)
+            }
+        };
+        (self.report)(Report::Event { body, cost: 0 });
+    }
+
+    async fn settle_on(&mut self, text: &str, finish: Finish) {
+        if self.answer.completed(finish) == text {
+            return;
+        }
+        match text.strip_prefix(self.answer.completed(Finish::Stop)) {
+            Some(rest) => self.emit(Body::delta(rest)).await,
+            None => {
+                self.emit(Body::Reset).await;
+                self.emit(Body::delta(text)).await;
+            }
+        }
+    }
+
+    async fn send(&mut self, body: Body) {
+        let cost = body.size_bytes().min(UNACKNOWLEDGED_BYTES_MAX);
+        tokio::select! {
+            biased;
+            Ok(permit) = self.room.acquire_many(cost as u32) => permit.forget(),
+            () = self.stop.cancelled() => return,
+        }
+        self.answer.apply(&body);
+        (self.report)(Report::Event { body, cost });
+    }
+}
+
+fn clip(message: &mut String) {
+    if message.len() > MESSAGE_BYTES_MAX {
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+        message.push('…');
+    }
+}

@@ -1,0 +1,60 @@
+//! All that iop knows of each CLI. Nothing here does I/O: lines go in, and [`Output`] comes out.
+
+mod launch;
+mod protocol;
+
+pub use launch::{Launch, Need, Spec};
+pub use protocol::{Emitter, Output, Permission, Protocol};
+
+use crate::run::Failure;
+
+/// The agents that a profile can name.
+pub static AGENTS: &[&dyn Agent] = &[];
+
+/// The values of `output_format`.
+pub static FORMATS: &[Format] = &[];
+
+pub fn named(name: &str) -> Option<&'static dyn Agent> {
+    AGENTS.iter().copied().find(|agent| agent.about().name == name)
+}
+
+pub fn format(name: &str) -> Option<&'static Format> {
+    FORMATS.iter().find(|format| format.names.contains(&name))
+}
+
+pub trait Agent: Send + Sync {
+    fn about(&self) -> &'static About;
+
+    /// What [`Agent::launch`] has to be told first.
+    fn needs(&self, _spec: &Spec) -> Vec<Need> {
+        Vec::new()
+    }
+
+    /// How to start a headless process. `found` answers `needs` in order; `None` is a missing file.
+    fn launch(&self, spec: &Spec, found: &[Option<String>]) -> Result<Launch, Failure>;
+}
+
+pub struct About {
+    /// The value of `agent`, and the usual command.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// Absent for a protocol with no one program behind it, which is never looked for on `PATH`.
+    pub tested_version: Option<&'static str>,
+    pub line_bytes_max: usize,
+    /// Its tools can be turned off.
+    pub chat: bool,
+    /// It can be given the caller's functions.
+    pub functions: bool,
+    /// Arguments that print a help text, each with the flags in it that iop uses.
+    pub help: &'static [(&'static [&'static str], &'static [&'static str])],
+    /// Variables that move work from the subscription to metered billing.
+    pub metered_keys: &'static [&'static str],
+    /// Variables that make it think that it runs inside itself.
+    pub nesting_markers: &'static [&'static str],
+}
+
+pub struct Format {
+    pub names: &'static [&'static str],
+    pub line_bytes_max: usize,
+    pub emitter: fn() -> Box<dyn Emitter>,
+}

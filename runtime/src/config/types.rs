@@ -1,0 +1,196 @@
+//! Checked configuration: defaults are filled in, and paths on this machine are absolute.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::run::Approvals;
+
+/// A token. It has no `Display`, and its `Debug` hides it, so that it cannot slip into a log.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl Secret {
+    /// The token of the starter configs, which is accepted on loopback only.
+    pub const PLACEHOLDER: &str = "changeme";
+
+    /// What is stored and compared in the token's place.
+    pub fn digest(&self) -> Vec<u8> {
+        ring::digest::digest(&ring::digest::SHA256, self.0.as_bytes()).as_ref().to_vec()
+    }
+
+    /// Compares in constant time.
+    pub fn has_digest(&self, digest: &[u8]) -> bool {
+        subtle::ConstantTimeEq::ct_eq(self.digest().as_slice(), digest).into()
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret(…)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EdgeConfig {
+    /// `host:port`, which nodes dial.
+    pub listen: String,
+    /// The `host:port` that a join string names, where other machines cannot dial `listen` as it is.
+    pub advertise: Option<String>,
+    pub data_dir: PathBuf,
+    pub lost_after: Duration,
+    /// Runs that ended longer ago are deleted. Absent: none ever is.
+    pub keep_runs: Option<Duration>,
+    pub api: ApiConfig,
+    pub console: ConsoleConfig,
+    pub nodes: Vec<NodeEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiConfig {
+    pub listen: String,
+    /// Absent: made at first start, and kept in `data_dir`.
+    pub token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConsoleConfig {
+    /// Absent: the first target on offer, an agent's before the mock's.
+    pub target: Option<String>,
+    pub timeout_sec: u32,
+}
+
+/// A node, as the edge's configuration lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeEntry {
+    pub alias: String,
+    pub token: Secret,
+    pub setup: NodeSetup,
+}
+
+/// What the edge sends a node when it registers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSetup {
+    pub max_runs: u32,
+    /// On the node, from its `data_dir`.
+    pub workspace_root: String,
+    /// Absent: the mock, and the agents found on the node's `PATH`.
+    pub adapters: Option<Adapters>,
+    /// A conversation's process is closed after this long without a run.
+    pub idle_timeout: Duration,
+    /// Past this many idle conversations' processes, the oldest is closed.
+    pub max_idle: u32,
+    /// An approval that nobody answers is denied after this long.
+    pub approval_timeout: Duration,
+}
+
+impl Default for NodeSetup {
+    fn default() -> Self {
+        Self {
+            max_runs: 8,
+            workspace_root: "work".to_owned(),
+            adapters: None,
+            idle_timeout: Duration::from_secs(600),
+            max_idle: 4,
+            approval_timeout: Duration::from_secs(300),
+        }
+    }
+}
+
+/// The enabled adapters. Profiles keep the order in which they were written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Adapters {
+    pub mock: bool,
+    pub cli: Vec<CliProfile>,
+    pub provider: Vec<ProviderProfile>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CliProfile {
+    pub name: String,
+    pub command: String,
+    pub args: Vec<String>,
+    /// `None` removes the variable.
+    pub env: BTreeMap<String, Option<String>>,
+    /// A name in the agent registry: as written, or else the command's base name.
+    pub agent: Option<String>,
+    pub output_format: Option<String>,
+    pub model: Option<String>,
+    /// `cli/NAME`.
+    pub serves: Option<String>,
+    pub persistent: bool,
+    pub terminal: bool,
+    pub response_idle_timeout: Duration,
+    pub startup_idle_timeout: Duration,
+    pub approvals: Approvals,
+    pub builtin_tools: bool,
+    pub toolless: bool,
+}
+
+impl CliProfile {
+    /// A command that iop does not know, with every default.
+    pub fn command(name: &str, command: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            command: command.to_owned(),
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            agent: None,
+            output_format: None,
+            model: None,
+            serves: None,
+            persistent: false,
+            terminal: false,
+            response_idle_timeout: Duration::from_millis(1500),
+            startup_idle_timeout: Duration::from_millis(300),
+            approvals: Approvals::default(),
+            builtin_tools: true,
+            toolless: false,
+        }
+    }
+
+    /// What `agent: NAME` alone means.
+    pub fn agent(name: &str) -> Self {
+        Self { agent: Some(name.to_owned()), ..Self::command(name, name) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProviderProfile {
+    pub name: String,
+    pub api: ProviderApi,
+    pub base_url: String,
+    pub model: String,
+    /// The variable, in the node's environment, that holds the key.
+    pub api_key_env: Option<String>,
+    /// `provider/NAME`, or another adapter's target.
+    pub serves: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProviderApi {
+    OpenAi,
+    Anthropic,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeConfig {
+    pub edge: EdgeAccess,
+    pub data_dir: PathBuf,
+}
+
+/// All that a node needs to register. As text it is a join string: `iop://TOKEN@HOST:PORT/PIN`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EdgeAccess {
+    /// `host:port`.
+    pub address: String,
+    pub token: Secret,
+    /// The SHA-256 of the edge's certificate. With it the link uses TLS; without, it stays on loopback.
+    pub pin: Option<[u8; 32]>,
+}
+
+impl EdgeAccess {
+    pub fn join_string(&self) -> String {
+        format!("iop://{}@{}/{}", self.token.0, self.address, self.pin.map(hex::encode).unwrap_or_default())
+    }
+}

@@ -1,0 +1,120 @@
+//! Everything outside the program: time, sockets, processes, files and randomness.
+//!
+//! The simulation implements these traits too, and runs the rest of the crate unchanged. Timers are
+//! tokio's own, which it controls already.
+
+mod process;
+
+pub use process::{Command, Control, Exit, Process, SideChannel, Spawner, TerminalSize};
+
+use std::any::Any;
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
+
+#[derive(Clone)]
+pub struct Host {
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Random>,
+    pub net: Arc<dyn Net>,
+    pub spawner: Arc<dyn Spawner>,
+    pub files: Arc<dyn Files>,
+    pub disk: Arc<dyn Disk>,
+}
+
+/// One moment on both clocks. Deadlines use `mono`, since `wall` can jump.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub mono: Instant,
+    pub wall: Timestamp,
+}
+
+pub trait Clock: Send + Sync {
+    fn wall(&self) -> Timestamp;
+
+    fn now(&self) -> Now {
+        Now { mono: Instant::now(), wall: self.wall() }
+    }
+}
+
+pub trait Random: Send + Sync {
+    /// Good enough for secrets, outside the simulation.
+    fn fill(&self, bytes: &mut [u8]);
+
+    /// 128 bits as hex digits: a token, or a name that nothing else has.
+    fn token(&self) -> String {
+        let mut bytes = [0; 16];
+        self.fill(&mut bytes);
+        hex::encode(bytes)
+    }
+
+    /// From 0 up to 1.
+    fn fraction(&self) -> f64 {
+        let mut bytes = [0; 2];
+        self.fill(&mut bytes);
+        f64::from(u16::from_le_bytes(bytes)) / 65536.0
+    }
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub type Reader = Box<dyn AsyncRead + Send + Unpin>;
+pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+
+pub struct Connection {
+    /// Small writes are sent at once.
+    pub stream: Box<dyn Stream>,
+    /// The peer is on this machine, so that the bytes cross no network.
+    pub loopback: bool,
+}
+
+#[async_trait]
+pub trait Net: Send + Sync {
+    /// `address` is `host:port`.
+    async fn connect(&self, address: &str) -> io::Result<Connection>;
+    async fn listen(&self, address: &str) -> io::Result<Box<dyn Listener>>;
+}
+
+#[async_trait]
+pub trait Listener: Send + Sync {
+    /// Safe to cancel. Errors that pass, such as a lack of descriptors, are waited out.
+    async fn accept(&mut self) -> Connection;
+    fn address(&self) -> SocketAddr;
+}
+
+/// Small files and folders. What these make, only the owner can read.
+pub trait Files: Send + Sync {
+    fn read(&self, path: &Path) -> io::Result<String>;
+    /// Replaces the file whole, making its folders first.
+    fn write(&self, path: &Path, text: &str) -> io::Result<()>;
+    /// Makes `link` a symbolic link to `original`, replacing what was there.
+    fn link(&self, original: &Path, link: &Path) -> io::Result<()>;
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder with all that is in it. Links are not followed.
+    fn remove_folder(&self, path: &Path) -> io::Result<()>;
+    /// The absolute path, with links resolved, of something that exists.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    fn is_folder(&self, path: &Path) -> bool;
+    /// Holds `path` until the result is dropped or the process ends. `WouldBlock` if another does.
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+}
+
+/// Where SQLite meets the disk.
+#[async_trait]
+pub trait Disk: Send + Sync {
+    /// What SQLite opens for the database at `path`: a file name or a `file:` URI.
+    fn database(&self, path: &Path) -> PathBuf;
+    /// Awaited before each write transaction. The simulation delays or fails it here.
+    async fn before_commit(&self) -> io::Result<()>;
+    /// Awaited between a commit and whatever follows from it. The simulation can crash here.
+    async fn after_commit(&self);
+    /// Runs work that may block, without holding up other tasks.
+    async fn blocking(&self, work: Box<dyn FnOnce() + Send>);
+}

@@ -1,0 +1,36 @@
+//! The limits that a user or a peer can meet. `docs/operations.md` says what happens past each.
+
+use std::time::Duration;
+
+pub const MIB: usize = 1 << 20;
+
+/// A run's prompt, system prompt, history and functions together.
+pub const PROMPT_BYTES_MAX: usize = 8 * MIB;
+pub const BODY_BYTES_MAX: usize = 16 * MIB;
+pub const METADATA_BYTES_MAX: usize = 64 << 10;
+/// An alias, target, conversation or idempotency key.
+pub const NAME_BYTES_MAX: usize = 256;
+pub const FRAME_BYTES_MAX: usize = 32 * MIB;
+/// A frame from a peer that has not shown its token yet.
+pub const HELLO_BYTES_MAX: usize = 4 << 10;
+/// One event that cannot be split, such as a tool's result.
+pub const EVENT_BYTES_MAX: usize = 16 * MIB;
+/// All the events of one run.
+pub const OUTPUT_BYTES_MAX: usize = 256 * MIB;
+/// What a node holds of one run for an edge that is away. Past it the CLI waits.
+pub const UNACKNOWLEDGED_BYTES_MAX: usize = 16 * MIB;
+pub const QUEUE_RUNS_MAX: usize = 10_000;
+/// The prompts of all the runs that have not ended.
+pub const QUEUE_BYTES_MAX: usize = 512 * MIB;
+/// Connections to one port that have not authenticated. Past it the oldest is closed.
+pub const STRANGERS_MAX: usize = 512;
+/// How long a connection may take to authenticate.
+pub const STRANGER_WAIT: Duration = Duration::from_secs(10);
+pub const RUNS_PAGE_MAX: usize = 1000;
+
+pub const TIMEOUT_SEC_DEFAULT: u32 = 30 * 60;
+pub const TIMEOUT_SEC_MAX: u32 = 7 * 24 * 3600;
+/// How long an adapter may take to return once its run is told to stop.
+pub const STOP_GRACE: Duration = Duration::from_secs(8);
+/// How long a node may take to read an account's quota, by all routes together.
+pub const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
