@@ -1,15 +1,28 @@
 //! All that iop knows of each CLI. Nothing here does I/O: lines go in, and [`Output`] comes out.
 
+mod acp;
+mod claude;
+mod cline;
+mod codex;
+mod gemini;
 mod launch;
+mod lines;
+mod opencode;
 mod protocol;
 
 pub use launch::{Launch, Need, Spec};
+pub use lines::Lines;
 pub use protocol::{Emitter, Output, Permission, Protocol};
 
+use crate::limits::MIB;
 use crate::run::Failure;
 
+/// A two-way protocol may echo a whole prompt, escaped, in one line.
+const PROTOCOL_LINE_BYTES_MAX: usize = 16 * MIB;
+
 /// The agents that a profile can name.
-pub static AGENTS: &[&dyn Agent] = &[];
+pub static AGENTS: &[&dyn Agent] =
+    &[&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::Opencode, &cline::Cline, &acp::Plain];
 
 /// The values of `output_format`.
 pub static FORMATS: &[Format] = &[];

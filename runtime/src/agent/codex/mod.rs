@@ -1,0 +1,28 @@
+//! Codex.
+
+use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::run::{ErrorKind, Failure};
+
+pub(super) struct Codex;
+
+static ABOUT: About = About {
+    name: "codex",
+    title: "Codex",
+    tested_version: Some("0.177.3"),
+    line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
+    chat: true,
+    functions: true,
+    help: &[(&["app-server", "--help"], &["--config", "--disable"])],
+    metered_keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+    nesting_markers: &["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"],
+};
+
+impl Agent for Codex {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
+        Err(Failure::new(ErrorKind::Unsupported, format!("{} cannot run headless yet", ABOUT.title)))
+    }
+}
