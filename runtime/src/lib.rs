@@ -8,12 +8,15 @@
 
 pub mod adapter;
 pub mod agent;
+pub mod api;
 pub mod config;
 pub mod edge;
 pub mod host;
+pub mod http;
 pub mod limits;
 pub mod node;
 pub mod run;
+mod strangers;
 pub mod usage;
 
 /// The package version and the commit that it was built from.

@@ -1,0 +1,109 @@
+//! Connections: accepting them, telling who is calling, and closing them.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderMap, Request, header};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Secret;
+use crate::host::{Listener, Stream};
+use crate::limits::BODY_BYTES_MAX;
+use crate::strangers::{Stranger, Strangers};
+
+/// How long replies that are under way may take once the API is told to stop.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
+/// How long a refused client may go on sending.
+const LINGER: Duration = Duration::from_secs(5);
+const HEAD_BYTES_MAX: usize = 64 << 10;
+
+/// In the extensions of a request that carries the API's token.
+#[derive(Clone, Copy)]
+pub struct Authenticated;
+
+struct Server {
+    service: TowerToHyperService<Router>,
+    token_digest: Vec<u8>,
+    shutdown: CancellationToken,
+}
+
+pub async fn serve(
+    router: Router,
+    mut listener: Box<dyn Listener>,
+    token: Secret,
+    shutdown: CancellationToken,
+) {
+    let service = TowerToHyperService::new(router);
+    let server = Arc::new(Server { service, token_digest: token.digest(), shutdown });
+    let strangers = Strangers::default();
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            biased;
+            () = server.shutdown.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            connection = listener.accept() => {
+                let (server, stranger) = (server.clone(), strangers.admit());
+                connections.spawn(async move {
+                    tokio::select! {
+                        biased;
+                        () = server.converse(connection.stream, &stranger) => {}
+                        () = stranger.expelled() => {}
+                    }
+                });
+            }
+        }
+    }
+    drop(listener);
+    let _ = timeout(SHUTDOWN_GRACE, connections.join_all()).await;
+}
+
+impl Server {
+    async fn converse(&self, mut stream: Box<dyn Stream>, stranger: &Stranger) {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            if self.has_token(request.headers()) {
+                stranger.welcome();
+                request.extensions_mut().insert(Authenticated);
+            }
+            self.service.call(request)
+        });
+        {
+            // The `Date` header would read the real clock.
+            let mut connection = pin!(
+                http1::Builder::new()
+                    .auto_date_header(false)
+                    .header_read_timeout(None)
+                    .max_header_size(HEAD_BYTES_MAX)
+                    .serve_connection(TokioIo::new(&mut stream), service)
+            );
+            if self.shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+        // Closing with a body unread resets the connection, and the client would never see its refusal.
+        let _ = stream.shutdown().await;
+        let (mut unread, mut nowhere) = (stream.take(4 * BODY_BYTES_MAX as u64), tokio::io::sink());
+        self.shutdown.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut unread, &mut nowhere))).await;
+    }
+
+    /// Either header will do, since an SDK may fill the other from its own environment.
+    fn has_token(&self, headers: &HeaderMap) -> bool {
+        let text = |name: &str| str::from_utf8(headers.get(name)?.as_bytes()).ok();
+        let bearer = text(header::AUTHORIZATION.as_str())
+            .and_then(|value| value.split_once(' '))
+            .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token));
+        let mut offered = bearer.into_iter().chain(text("x-api-key"));
+        offered.any(|token| Secret(token.trim().to_owned()).has_digest(&self.token_digest))
+    }
+}

@@ -1,0 +1,242 @@
+//! A small HTTP/1 client over [`Net`], so that it works in the simulation too.
+//!
+//! Each request has a connection of its own and is sent once: whether to repeat one is for the caller
+//! to decide, as are time limits. Dropping a request's future or its response closes the connection.
+
+pub mod sse;
+mod tls;
+
+pub use hyper::{Method, StatusCode};
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::Uri;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, USER_AGENT};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::host::Net;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    // The URL stays out of the message, since it may hold a password.
+    #[error("the URL {0}; write it as http://HOST:PORT or https://HOST/PATH")]
+    Url(&'static str),
+    #[error("the request cannot be written: {0}")]
+    Request(String),
+    /// Nothing was sent.
+    #[error("cannot connect to {address}: {cause}")]
+    Connect { address: String, cause: io::Error },
+    /// The server may have acted on the request.
+    #[error("the connection broke: {0}")]
+    Broken(String),
+    #[error("the reply is over the limit of {0} bytes")]
+    TooLarge(usize),
+}
+
+impl From<hyper::Error> for Error {
+    fn from(error: hyper::Error) -> Self {
+        Self::Broken(std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    net: Arc<dyn Net>,
+    /// As the URL has it, for the `Host` header.
+    authority: String,
+    address: String,
+    /// The name that the server's certificate must have. Absent: no TLS.
+    tls_name: Option<String>,
+    prefix: String,
+}
+
+impl Client {
+    /// `base_url` may have a path, which then comes before each request's.
+    pub fn new(net: Arc<dyn Net>, base_url: &str) -> Result<Self, Error> {
+        let url: Uri = base_url.trim().parse().map_err(|_| Error::Url("is malformed"))?;
+        let (authority, secure) = match (url.authority(), url.scheme_str()) {
+            (Some(authority), Some(scheme @ ("http" | "https"))) => (authority, scheme == "https"),
+            _ => return Err(Error::Url("has no http:// or https://")),
+        };
+        if authority.as_str().contains('@') || url.query().is_some() {
+            return Err(Error::Url("has a user name or a query"));
+        }
+        let host = authority.host();
+        let port = match authority.port_u16() {
+            Some(port) => port,
+            None if authority.as_str() != host => return Err(Error::Url("has a bad port")),
+            None if secure => 443,
+            None => 80,
+        };
+        Ok(Self {
+            net,
+            authority: authority.to_string(),
+            address: format!("{host}:{port}"),
+            tls_name: secure.then(|| host.trim_matches(['[', ']']).to_owned()),
+            prefix: url.path().trim_end_matches('/').to_owned(),
+        })
+    }
+
+    /// `path` starts with `/` and may have a query. Pass users' text through [`escape`].
+    pub fn request(&self, method: Method, path: &str) -> Request<'_> {
+        let head = hyper::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.prefix))
+            .header(HOST, &self.authority)
+            .header(USER_AGENT, concat!("iop/", env!("CARGO_PKG_VERSION")));
+        Request { client: self, head, body: Ok(Vec::new()) }
+    }
+
+    pub fn get(&self, path: &str) -> Request<'_> {
+        self.request(Method::GET, path)
+    }
+
+    pub fn post(&self, path: &str) -> Request<'_> {
+        self.request(Method::POST, path)
+    }
+}
+
+/// Makes text safe as one segment of a path, or as a value in a query.
+pub fn escape(text: &str) -> String {
+    let escaped = text.bytes().map(|byte| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    });
+    escaped.collect()
+}
+
+#[must_use]
+pub struct Request<'a> {
+    client: &'a Client,
+    head: hyper::http::request::Builder,
+    body: serde_json::Result<Vec<u8>>,
+}
+
+impl Request<'_> {
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.head = self.head.header(name, value);
+        self
+    }
+
+    pub fn json(mut self, body: &impl Serialize) -> Self {
+        self.head = self.head.header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        self.body = serde_json::to_vec(body);
+        self
+    }
+
+    /// Returns once the response's head has come, whatever its status.
+    pub async fn send(self) -> Result<Response, Error> {
+        let Client { net, address, tls_name, .. } = self.client;
+        let body = self.body.map_err(|error| Error::Request(error.to_string()))?;
+        let request = self
+            .head
+            .body(Full::new(Bytes::from(body)))
+            .map_err(|error| Error::Request(error.to_string()))?;
+
+        let unreachable = |cause| Error::Connect { address: address.clone(), cause };
+        let mut stream = net.connect(address).await.map_err(unreachable)?.stream;
+        if let Some(name) = tls_name {
+            stream = tls::connect(name, stream).await.map_err(unreachable)?;
+        }
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        Ok(Response { inner: sender.send_request(request).await?, _connection: connection })
+    }
+}
+
+pub struct Response {
+    inner: hyper::Response<Incoming>,
+    _connection: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Response {
+    pub fn status(&self) -> StatusCode {
+        self.inner.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.inner.headers().get(name)?.to_str().ok()
+    }
+
+    /// The whole body.
+    pub async fn bytes(mut self, bytes_max: usize) -> Result<Vec<u8>, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if chunk.len() > bytes_max - body.len() {
+                return Err(Error::TooLarge(bytes_max));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    /// The body as server-sent events, none larger than `event_bytes_max`.
+    pub fn events(self, event_bytes_max: usize) -> sse::Stream {
+        sse::Stream::new(self, event_bytes_max)
+    }
+
+    /// Safe to cancel.
+    async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        while let Some(frame) = self.inner.body_mut().frame().await {
+            if let Ok(data) = frame?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::{Connection, Listener};
+
+    struct NoNet;
+
+    #[async_trait::async_trait]
+    impl Net for NoNet {
+        async fn connect(&self, _: &str) -> io::Result<Connection> {
+            Err(io::ErrorKind::ConnectionRefused.into())
+        }
+
+        async fn listen(&self, _: &str) -> io::Result<Box<dyn Listener>> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+    }
+
+    fn read(url: &str) -> String {
+        match Client::new(Arc::new(NoNet), url) {
+            Ok(client) => format!("{} {:?} {}", client.address, client.tls_name, client.prefix),
+            Err(Error::Url(why)) => why.to_owned(),
+            Err(other) => panic!("{other}"),
+        }
+    }
+
+    #[test]
+    fn urls() {
+        assert_eq!(read("http://edge:7701/\n"), "edge:7701 None ");
+        assert_eq!(read("http://edge"), "edge:80 None ");
+        assert_eq!(read("https://[::1]/v1/"), "[::1]:443 Some(\"::1\") /v1");
+        assert_eq!(read("edge:7701"), "has no http:// or https://");
+        assert_eq!(read("http://edge:77010"), "has a bad port");
+        assert_eq!(read("https://me:secret@edge"), "has a user name or a query");
+    }
+
+    #[test]
+    fn escaped_text_cannot_change_a_url() {
+        assert_eq!(escape("cli/a b?&#%é-1"), "cli%2Fa%20b%3F%26%23%25%C3%A9-1");
+    }
+
+    #[tokio::test]
+    async fn a_header_cannot_be_split_and_its_value_is_not_shown() {
+        let client = Client::new(Arc::new(NoNet), "http://edge").unwrap();
+        let error = client.get("/").header("x-api-key", "secret\r\nx: y").send().await.err().unwrap();
+        assert!(matches!(&error, Error::Request(why) if !why.contains("secret")), "{error}");
+    }
+}
