@@ -1,41 +1,230 @@
-//! The `cli` adapter.
+//! The `cli` adapter: it picks a driver for each run. No driver names an agent.
+#![allow(dead_code)]
+
+mod profile;
+mod stderr;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
+use serde_json::json;
 
+use self::profile::{Profile, agent_of, environment};
 use super::{Adapter, Job, Sink, Site, StartError};
+use crate::agent;
 use crate::config::{CliProfile, NodeSetup};
 use crate::host::Host;
-use crate::run::{Outcome, Target};
+use crate::run::{Abilities, ErrorKind, Failure, Outcome, Part, Request, Target};
 
-/// A profile for each agent on this host's `PATH`.
-pub fn agents_on_path(_host: &Host) -> Vec<CliProfile> {
-    Vec::new()
+/// One way to make a profile's runs.
+#[async_trait]
+trait Driver: Send + Sync {
+    /// Starts what is long-lived. The error is the reason, without the profile's name.
+    async fn start(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// As [`Adapter::run`]. Runs may come at once; a driver with one process makes them take turns.
+    async fn run(&self, job: Job, sink: &mut Sink) -> Outcome;
+
+    /// Returns once none of its processes is left. It is called after a failed start too.
+    async fn stop(&self);
 }
 
-/// A warning for each variable that would move this profile's work to metered billing.
-pub fn metered_key_warnings(_host: &Host, _profile: &CliProfile) -> Vec<String> {
-    Vec::new()
+/// How a profile's plain runs are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// One process from the node's start, whose turns end in quiet.
+    Quiet,
+    /// The agent's own TUI, from the node's start.
+    Tui,
+    /// The command as written, with the prompt as its last argument.
+    OneShot,
+    /// The agent's two-way protocol.
+    Headless,
+}
+
+impl Mode {
+    fn of(config: &CliProfile) -> Self {
+        match (agent_of(config), config.persistent) {
+            (None, true) => Self::Quiet,
+            (Some(_), true) if config.terminal => Self::Tui,
+            (Some(_), _) if config.output_format.is_none() => Self::Headless,
+            _ => Self::OneShot,
+        }
+    }
+}
+
+/// A profile for each agent on this host's `PATH`.
+pub fn agents_on_path(host: &Host) -> Vec<CliProfile> {
+    let path = host.spawner.environment().remove("PATH");
+    let programs = agent::AGENTS.iter().map(|agent| agent.about()).filter(|a| a.tested_version.is_some());
+    programs
+        .filter(|about| host.spawner.find(about.name, path.as_deref(), "/".as_ref()).is_some())
+        .map(|about| CliProfile::agent(about.name))
+        .collect()
+}
+
+/// A warning for each variable that would move this profile's work to metered billing. One that
+/// the profile sets itself is meant to.
+pub fn metered_key_warnings(host: &Host, profile: &CliProfile) -> Vec<String> {
+    let Some(about) = agent_of(profile).map(|agent| agent.about()) else { return Vec::new() };
+    let env = environment(host, profile);
+    let is_stray = |key: &str| env.get(key).is_some_and(|v| !v.is_empty()) && !profile.env.contains_key(key);
+    let warning = |key| {
+        format!(
+            "{key} is set, which moves the work of {} from the subscription to metered billing; unset it, \
+             or give profile `{}` `env: {{{key}: null}}`",
+            about.title, profile.name
+        )
+    };
+    about.metered_keys.iter().filter(|key| is_stray(key)).map(warning).collect()
 }
 
 pub fn target(profile: &CliProfile) -> Target {
-    Target { name: format!("cli/{}", profile.name), ..Target::default() }
+    let about = agent_of(profile).map(|agent| agent.about());
+    Target {
+        name: format!("cli/{}", profile.name),
+        serves: profile.serves.clone(),
+        model: profile.model.clone(),
+        cli_version: None,
+        abilities: Abilities {
+            chat: profile.toolless || about.is_some_and(|about| about.chat),
+            conversations: about.is_some(),
+            functions: about.is_some_and(|about| about.functions),
+            model_api: false,
+            shared_process: matches!(Mode::of(profile), Mode::Quiet | Mode::Tui),
+            quota: false,
+        },
+    }
 }
 
-pub struct Cli;
+/// A profile with its drivers, of which it has one or both.
+struct Account {
+    profile: Arc<Profile>,
+    /// Takes a prompt and nothing else: its requests have no `system` and no history.
+    plain: Option<Box<dyn Driver>>,
+    headless: Option<Box<dyn Driver>>,
+}
+
+impl Account {
+    fn new(profile: Arc<Profile>) -> Self {
+        let plain: Option<Box<dyn Driver>> = match Mode::of(&profile.config) {
+            Mode::Quiet => None,
+            Mode::Tui => None,
+            Mode::OneShot => None,
+            Mode::Headless => None,
+        };
+        let headless = None;
+        Self { profile, plain, headless }
+    }
+
+    fn drivers(&self) -> impl Iterator<Item = &dyn Driver> {
+        self.plain.iter().chain(&self.headless).map(Box::as_ref)
+    }
+
+    async fn start(&self) -> Result<Target, StartError> {
+        let config = &self.profile.config;
+        let failed = |reason| StartError { profile: config.name.clone(), reason };
+        self.profile.locate().map_err(|failure| failed(failure.message))?;
+        for warning in metered_key_warnings(&self.profile.site.host, config) {
+            tracing::warn!("{warning}");
+        }
+        if let Some(name) = config.output_format.as_deref().filter(|name| agent::format(name).is_none()) {
+            tracing::warn!("profile `{}`: output_format `{name}` is unknown, so it is raw text", config.name);
+        }
+        let (started, cli_version) =
+            tokio::join!(join_all(self.drivers().map(Driver::start)), self.version());
+        started.into_iter().collect::<Result<(), _>>().map_err(failed)?;
+        Ok(Target { cli_version, ..target(config) })
+    }
+
+    /// An unknown command is not asked, since it might take `--version` for a prompt.
+    async fn version(&self) -> Option<String> {
+        self.profile.agent?.about().tested_version?;
+        let printed = self.profile.printed(vec!["--version".to_owned()]).await;
+        let printed = printed.inspect_err(|failure| tracing::warn!("{failure}")).ok()?;
+        version_in(&printed).map(str::to_owned)
+    }
+
+    async fn run(&self, mut job: Job, sink: &mut Sink) -> Outcome {
+        match (&self.plain, &self.headless) {
+            (Some(plain), headless) if headless.is_none() || job.request.is_plain() => {
+                job.request = as_one_prompt(job.request)?;
+                plain.run(job, sink).await
+            }
+            (_, Some(headless)) => headless.run(job, sink).await,
+            (_, None) => Err(Failure::new(ErrorKind::Unsupported, "this profile has no driver")),
+        }
+    }
+}
+
+/// The version number in what `--version` printed.
+pub fn version_in(printed: &str) -> Option<&str> {
+    let mut words = printed.split_whitespace().map(|word| word.trim_start_matches('v'));
+    words
+        .find(|word| word.len() <= 64 && word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'))
+}
+
+/// Puts a chat turn's system prompt and history before its prompt. They are JSON, so that no text
+/// can pass for another role, and on the prompt's own line, since a persistent command answers each.
+fn as_one_prompt(request: Arc<Request>) -> Result<Arc<Request>, Failure> {
+    let system = request.system.as_ref().filter(|system| !system.is_empty());
+    if system.is_some() && request.agentic {
+        let message = format!(
+            "{} has no way to be given a `system` prompt; put it in the prompt, or use a profile with an \
+             agent and neither `terminal` nor `output_format`",
+            request.target
+        );
+        return Err(Failure::new(ErrorKind::Unsupported, message));
+    }
+    if system.is_none() && request.history.is_empty() {
+        return Ok(request);
+    }
+    let history = request.history.iter().map(|message| match message.parts.as_slice() {
+        [Part::Text { text }] => json!({"role": message.role, "content": text}),
+        parts => json!({"role": message.role, "content": parts}),
+    });
+    let before: Vec<_> =
+        system.map(|text| json!({"role": "system", "content": text})).into_iter().chain(history).collect();
+    let prompt =
+        format!("The conversation so far, as JSON: {} The user now says: {}", json!(before), request.prompt);
+    Ok(Arc::new(Request { prompt, system: None, history: Vec::new(), ..Request::clone(&request) }))
+}
+
+pub struct Cli {
+    accounts: Vec<Account>,
+}
 
 impl Cli {
-    pub fn new(_site: Site, _setup: &NodeSetup, _profiles: Vec<CliProfile>) -> Self {
-        Self
+    pub fn new(site: Site, _setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
+        let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())));
+        Self { accounts: profiles.into_iter().map(account).collect() }
+    }
+
+    fn account(&self, name: &str) -> Result<&Account, Failure> {
+        let found = self.accounts.iter().find(|account| account.profile.config.name == name);
+        found.ok_or_else(|| Failure::new(ErrorKind::Invalid, format!("this node has no profile `{name}`")))
     }
 }
 
 #[async_trait]
 impl Adapter for Cli {
     async fn start(&self) -> Result<Vec<Target>, StartError> {
-        Ok(Vec::new())
+        let targets: Result<_, _> =
+            join_all(self.accounts.iter().map(Account::start)).await.into_iter().collect();
+        if targets.is_err() {
+            self.stop().await;
+        }
+        targets
     }
 
-    async fn run(&self, _job: Job, _sink: &mut Sink) -> Outcome {
-        todo!()
+    async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
+        self.account(&job.profile)?.run(job, sink).await
+    }
+
+    async fn stop(&self) {
+        join_all(self.accounts.iter().flat_map(Account::drivers).map(Driver::stop)).await;
     }
 }
