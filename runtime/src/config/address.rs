@@ -1,0 +1,72 @@
+//! `host:port`, and join strings.
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::fields::{Field, Problem};
+use super::{EdgeAccess, Secret};
+
+pub fn read(field: &Field<'_>) -> Result<Option<String>, Problem> {
+    field.text()?.map(|text| parse(&text).map_err(|why| field.problem(why))).transpose()
+}
+
+/// A port alone is one on loopback.
+fn parse(text: &str) -> Result<String, String> {
+    if let Ok(port) = text.parse::<u16>() {
+        return Ok(format!("127.0.0.1:{port}"));
+    }
+    let is_host = |host: &str| {
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_'))
+    };
+    let named = text.split_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
+    if named || text.parse::<SocketAddr>().is_ok() {
+        return Ok(text.to_owned());
+    }
+    Err("must be HOST:PORT, such as 127.0.0.1:7700, with a port up to 65535".to_owned())
+}
+
+pub fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// Refuses the token that everyone knows, where another machine could use it.
+pub fn check_token(token: &Secret, address: &str) -> Result<(), String> {
+    if token.0 == Secret::PLACEHOLDER && !is_loopback(address) {
+        return Err(format!(
+            "`{}` is accepted on loopback only, and {address} is not; choose a secret one, as from \
+             `openssl rand -hex 16`",
+            Secret::PLACEHOLDER
+        ));
+    }
+    Ok(())
+}
+
+/// Takes the form that `openssl x509 -fingerprint` prints too.
+pub fn parse_pin(text: &str) -> Result<[u8; 32], String> {
+    let mut pin = [0; 32];
+    hex::decode_to_slice(text.replace(':', ""), &mut pin)
+        .map_err(|_| "the SHA-256 of the edge's certificate is 64 hex digits; copy all of it")?;
+    Ok(pin)
+}
+
+/// Its errors never quote the text, which holds a token.
+impl std::str::FromStr for EdgeAccess {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "a join string is iop://TOKEN@HOST:PORT/PIN; copy it from `iop add-node ALIAS`";
+        let (token, rest) =
+            text.trim().strip_prefix("iop://").and_then(|it| it.rsplit_once('@')).ok_or(FORM)?;
+        let (address, pin) = rest.split_once('/').unwrap_or((rest, ""));
+        let access = Self {
+            address: parse(address).map_err(|_| FORM)?,
+            token: Secret::checked(token)?,
+            pin: (!pin.is_empty()).then(|| parse_pin(pin)).transpose()?,
+        };
+        check_token(&access.token, &access.address)?;
+        if access.pin.is_none() && !is_loopback(&access.address) {
+            return Err(FORM.to_owned());
+        }
+        Ok(access)
+    }
+}

@@ -1,0 +1,120 @@
+//! `edge.yaml`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::fields::{Field, Problem};
+use super::{ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address};
+use crate::limits::{QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX};
+
+pub const LISTEN: &str = "127.0.0.1:7700";
+const API_LISTEN: &str = "127.0.0.1:7701";
+const LOST_AFTER: Duration = Duration::from_secs(3600);
+const CONSOLE_TIMEOUT_SEC: u32 = 120;
+/// What a `timeout_sec` of 0 or less means.
+const CONSOLE_TIMEOUT_SEC_SHORT: u32 = 30;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Problem> {
+    let [listen, advertise, data_dir, lost_after, keep_runs, api_field, console_field, nodes_field] = root
+        .keys([
+            "listen",
+            "advertise",
+            "data_dir",
+            "lost_after_sec",
+            "keep_runs_days",
+            "api",
+            "console",
+            "nodes",
+        ])?;
+    let listen = address::read(&listen)?.unwrap_or_else(|| LISTEN.to_owned());
+    let api = api(&api_field, &listen)?;
+    Ok(EdgeConfig {
+        advertise: address::read(&advertise)?,
+        data_dir: context.data_dir(&data_dir, "edge")?,
+        lost_after: lost_after.seconds(1)?.unwrap_or(LOST_AFTER),
+        keep_runs: keep_runs.number(1..=36_500)?.map(|days| DAY * days),
+        console: console(&console_field)?,
+        nodes: nodes(&nodes_field, &listen, context)?,
+        api,
+        listen,
+    })
+}
+
+fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
+    let [listen_field, token_field] = field.keys(["listen", "token"])?;
+    let listen = address::read(&listen_field)?.unwrap_or_else(|| API_LISTEN.to_owned());
+    if listen == nodes_listen && !listen.ends_with(":0") {
+        return Err(listen_field.problem(format!("{listen} is where nodes dial; choose another port")));
+    }
+    let token = token_field.secret()?;
+    if let Some(token) = &token {
+        address::check_token(token, &listen).map_err(|why| token_field.problem(why))?;
+    }
+    Ok(ApiConfig { listen, token })
+}
+
+fn console(field: &Field<'_>) -> Result<ConsoleConfig, Problem> {
+    let [target, adapter, model, timeout] = field.keys(["target", "adapter", "model", "timeout_sec"])?;
+    let adapter = adapter.choice(&adapters::NAMES.map(|name| (name, name)))?;
+    let target = match (target.name()?, adapter, model.name()?) {
+        (target, None, None) | (None, None, target) => target,
+        (Some(_), _, _) => return Err(target.problem("says what `adapter` and `model` say; keep one form")),
+        (None, Some(adapter), Some(model)) => Some(format!("{adapter}/{model}")),
+        (None, Some("mock"), None) => Some("mock/mock-echo".to_owned()),
+        (None, Some(_), None) => return Err(model.missing("name one of the adapter's profiles")),
+    };
+    let timeout_sec = match timeout.integer()? {
+        Some(..=0) => CONSOLE_TIMEOUT_SEC_SHORT,
+        _ => timeout.number(0..=TIMEOUT_SEC_MAX)?.unwrap_or(CONSOLE_TIMEOUT_SEC),
+    };
+    Ok(ConsoleConfig { target, timeout_sec })
+}
+
+fn nodes(field: &Field<'_>, listen: &str, context: &mut Context) -> Result<Vec<NodeEntry>, Problem> {
+    if field.is_scalar() || (field.is_map() && !field.has("alias")) {
+        return Err(field.problem("must be a list; start each node with `- alias: NAME`"));
+    }
+    let (mut aliases, mut tokens) = (BTreeMap::new(), BTreeMap::new());
+    let mut nodes = Vec::new();
+    for item in field.items() {
+        let [alias_field, token_field, max_runs, runtime, adapters] =
+            item.keys(["alias", "token", "max_runs", "runtime", "adapters"])?;
+        let alias = alias_field.name()?.ok_or_else(|| alias_field.missing("give the node a name"))?;
+        let token = token_field.secret()?;
+        let token =
+            token.ok_or_else(|| token_field.missing("choose a secret, and give it to the node too"))?;
+        address::check_token(&token, listen).map_err(|why| token_field.problem(why))?;
+        for (seen, value, field, what) in
+            [(&mut aliases, &alias, &alias_field, "alias"), (&mut tokens, &token.0, &token_field, "token")]
+        {
+            if let Some(first) = seen.insert(value.clone(), item.path().to_owned()) {
+                return Err(
+                    field.problem(format!("is a duplicate of {first}'s; give each node its own {what}"))
+                );
+            }
+        }
+        nodes.push(NodeEntry { alias, token, setup: setup(&max_runs, &runtime, &adapters, context)? });
+    }
+    Ok(nodes)
+}
+
+fn setup(
+    max_runs: &Field<'_>,
+    runtime: &Field<'_>,
+    adapters: &Field<'_>,
+    context: &mut Context,
+) -> Result<NodeSetup, Problem> {
+    const RUNS_MAX: u32 = QUEUE_RUNS_MAX as u32;
+    let [workspace_root, idle_timeout, max_idle, approval_timeout] =
+        runtime.keys(["workspace_root", "idle_timeout_sec", "max_idle", "approval_timeout_sec"])?;
+    let default = NodeSetup::default();
+    Ok(NodeSetup {
+        max_runs: max_runs.number(1..=RUNS_MAX)?.unwrap_or(default.max_runs),
+        workspace_root: workspace_root.node_path()?.unwrap_or(default.workspace_root),
+        idle_timeout: idle_timeout.seconds(0)?.unwrap_or(default.idle_timeout),
+        max_idle: max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
+        approval_timeout: approval_timeout.seconds(1)?.unwrap_or(default.approval_timeout),
+        adapters: (!adapters.is_empty()).then(|| adapters::read(adapters, context)).transpose()?,
+    })
+}

@@ -1,0 +1,35 @@
+//! `node.yaml`.
+
+use super::fields::{Field, Problem};
+use super::{Context, EdgeAccess, NodeConfig, address};
+
+pub fn is_described_by(root: &Field<'_>) -> bool {
+    !root.has("nodes") && !root.has("listen") && ["edge", "token", "join"].iter().any(|key| root.has(key))
+}
+
+pub fn read(root: &Field<'_>, context: &mut Context) -> Result<NodeConfig, Problem> {
+    let [edge, token, certificate, join, data_dir] =
+        root.keys(["edge", "token", "edge_certificate", "join", "data_dir"])?;
+    let access = match join.text()? {
+        Some(text) => match [&edge, &token, &certificate].into_iter().find(|field| !field.is_empty()) {
+            Some(field) => return Err(field.problem("is also given by `join`; keep one of the two")),
+            None => text.parse().map_err(|why: String| join.problem(why))?,
+        },
+        None => access(&edge, &token, &certificate)?,
+    };
+    Ok(NodeConfig { edge: access, data_dir: context.data_dir(&data_dir, "node")? })
+}
+
+fn access(edge: &Field<'_>, token: &Field<'_>, certificate: &Field<'_>) -> Result<EdgeAccess, Problem> {
+    let address = address::read(edge)?.unwrap_or_else(|| super::edge::LISTEN.to_owned());
+    let secret =
+        token.secret()?.ok_or_else(|| token.missing("copy it from this node's entry on the edge"))?;
+    address::check_token(&secret, &address).map_err(|why| token.problem(why))?;
+    let pin = certificate.text()?.map(|text| address::parse_pin(&text)).transpose();
+    let pin = pin.map_err(|why| certificate.problem(why))?;
+    if pin.is_none() && !address::is_loopback(&address) {
+        let fix = format!("a link to {address} needs TLS, so copy the value that the edge logs as it starts");
+        return Err(certificate.missing(&fix));
+    }
+    Ok(EdgeAccess { address, token: secret, pin })
+}
