@@ -4,8 +4,10 @@
 //! tokio's own, which it controls already.
 
 mod process;
+mod real;
 
 pub use process::{Command, Control, Exit, Process, SideChannel, Spawner, TerminalSize};
+pub use real::guard_main_if_asked;
 
 use std::any::Any;
 use std::io;
@@ -99,7 +101,8 @@ pub trait Files: Send + Sync {
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     /// Removes a folder with all that is in it. Links are not followed.
     fn remove_folder(&self, path: &Path) -> io::Result<()>;
-    /// The absolute path, with links resolved, of something that exists.
+    /// The absolute path, with links resolved, of something that exists. `NotFound` means that not
+    /// even a link is there.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     fn is_folder(&self, path: &Path) -> bool;
     /// Holds `path` until the result is dropped or the process ends. `WouldBlock` if another does.

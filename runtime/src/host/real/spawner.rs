@@ -1,0 +1,157 @@
+//! Real child processes, each under a [guard](super::guard).
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Mutex, OnceLock};
+
+use async_trait::async_trait;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::FdFlags;
+use rustix::process::{Resource, Rlimit, Signal};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
+use tokio::process::Child;
+
+use super::guard::{self, Order, Status};
+use super::{Machine, pty};
+use crate::host::{Command, Control, Exit, Process, Random, Reader, SideChannel, Spawner, Writer};
+
+/// Each run takes five descriptors, and the usual soft limit is 1,024. Returns the limit as it was,
+/// which is what a CLI gets.
+pub fn raise_descriptor_limit() -> Option<u64> {
+    static ORIGINAL: OnceLock<Option<u64>> = OnceLock::new();
+    *ORIGINAL.get_or_init(|| {
+        let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+        if let Err(error) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        {
+            tracing::debug!("cannot raise the limit on open files: {error}");
+        }
+        current
+    })
+}
+
+#[async_trait]
+impl Spawner for Machine {
+    fn environment(&self) -> BTreeMap<String, String> {
+        let text = |value: std::ffi::OsString| value.into_string().ok();
+        std::env::vars_os().filter_map(|(key, value)| text(key).zip(text(value))).collect()
+    }
+
+    fn find(&self, program: &str, path: Option<&str>, cwd: &Path) -> Option<PathBuf> {
+        // The default is that of `execvp`, which starts the program.
+        which::which_in(program, path.or(Some("/bin:/usr/bin")), cwd).ok()
+    }
+
+    async fn spawn(&self, command: Command) -> io::Result<Process> {
+        let Command { program, args, env, cwd, terminal } = command;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let mut socket = UnixStream::from_std(ours)?;
+
+        let (stdin, stdout, stderr, guard): (Writer, Reader, Reader, _) = match terminal {
+            Some(size) => {
+                let (pty, slave) = pty::open(size)?;
+                let stdio = [slave.try_clone()?, slave.try_clone()?, slave].map(Stdio::from);
+                let guard = start_guard(theirs.into(), &cwd, stdio)?;
+                (Box::new(pty.clone()), Box::new(pty), Box::new(tokio::io::empty()), guard)
+            }
+            None => {
+                let mut guard = start_guard(theirs.into(), &cwd, [(); 3].map(|()| Stdio::piped()))?;
+                let pipes = guard.stdin.take().zip(guard.stdout.take()).zip(guard.stderr.take());
+                let ((stdin, stdout), stderr) = pipes.expect("all three are piped");
+                (Box::new(stdin), Box::new(stdout), Box::new(stderr), guard)
+            }
+        };
+
+        let descriptors_max = raise_descriptor_limit();
+        let order = Order { program, args, env, terminal: terminal.is_some(), descriptors_max };
+        socket.write_all(&guard::line(&order)).await?;
+        let mut control =
+            Guarded { guard, statuses: BufReader::with_capacity(256, socket).lines(), exit: None };
+        match control.status().await {
+            Some(Status::Started) => Ok(Process { stdin, stdout, stderr, control: Box::new(control) }),
+            refusal => {
+                control.end().await;
+                Err(match refusal {
+                    Some(Status::Failed { errno: Some(errno), .. }) => io::Error::from_raw_os_error(errno),
+                    Some(Status::Failed { message, .. }) => io::Error::other(message),
+                    _ => io::Error::other("its guard process ended at once"),
+                })
+            }
+        }
+    }
+
+    fn side_channel(&self, folder: &Path) -> io::Result<SideChannel> {
+        let path = folder.join(format!("{}.fifo", self.token()));
+        make_fifo(&path)?;
+        // Being a writer too keeps it from ending each time that a hook closes it.
+        let fifo = rustix::fs::open(&path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(SideChannel { path, reader: Box::new(tokio::net::unix::pipe::Receiver::from_owned_fd(fifo)?) })
+    }
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn make_fifo(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+#[cfg(target_vendor = "apple")]
+fn make_fifo(path: &Path) -> io::Result<()> {
+    std::process::Command::new("/usr/bin/mkfifo").arg("-m600").arg(path).status().map(drop)
+}
+
+fn start_guard(socket: OwnedFd, cwd: &Path, [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Child> {
+    // Unlike the executable's path, this link still leads to the running build after an upgrade.
+    let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = tokio::process::Command::new(own);
+    command.arg0("iop-guard").arg(guard::ARGUMENT).arg(socket.as_raw_fd().to_string());
+    // A group of its own keeps it out of reach of a Ctrl-C typed at the node's terminal.
+    command.env_clear().current_dir(cwd).process_group(0).stdin(stdin).stdout(stdout).stderr(stderr);
+
+    // The socket is inheritable for this one spawn. Passing it in `pre_exec` would take a full fork,
+    // whose cost grows with the node's memory.
+    static SPAWNING: Mutex<()> = Mutex::new(());
+    let _alone = SPAWNING.lock();
+    rustix::io::fcntl_setfd(&socket, FdFlags::empty())?;
+    let guard = command.spawn();
+    drop(socket);
+    guard
+}
+
+/// Dropping it closes the socket, at which the guard ends everything; tokio then reaps the guard.
+struct Guarded {
+    guard: Child,
+    statuses: Lines<BufReader<UnixStream>>,
+    exit: Option<Exit>,
+}
+
+impl Guarded {
+    async fn status(&mut self) -> Option<Status> {
+        serde_json::from_str(&self.statuses.next_line().await.ok()??).ok()
+    }
+}
+
+#[async_trait]
+impl Control for Guarded {
+    async fn exit(&mut self) -> Exit {
+        if let Some(exit) = self.exit {
+            return exit;
+        }
+        let exit = match self.status().await {
+            Some(Status::Exited(code)) => Exit::Code(code),
+            Some(Status::Killed(signal)) => Exit::Signal(signal),
+            // The guard itself was killed, and took the CLI with it.
+            _ => Exit::Signal(Signal::KILL.as_raw()),
+        };
+        *self.exit.insert(exit)
+    }
+
+    async fn end(&mut self) {
+        // Either fails only if the guard is gone already.
+        let _ = self.statuses.get_mut().shutdown().await;
+        let _ = self.guard.wait().await;
+    }
+}
