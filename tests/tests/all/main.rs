@@ -1,0 +1,1 @@
+//! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
