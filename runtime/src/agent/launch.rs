@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
+
 use super::Protocol;
 use crate::run::{Approvals, Function};
 
@@ -48,4 +50,61 @@ pub struct Launch {
     /// Made first: each original with its link.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub protocol: Box<dyn Protocol>,
+}
+
+impl Spec {
+    /// What stands in for the agent's own system prompt when its tools are off.
+    pub(super) fn chat_system(&self) -> &str {
+        self.system
+            .as_deref()
+            .filter(|text| !text.trim().is_empty())
+            .unwrap_or("You are a helpful assistant.")
+    }
+
+    /// A variable of the child's environment, unless it is empty.
+    pub(super) fn var(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+impl Launch {
+    pub(super) fn new(protocol: impl Protocol + 'static) -> Self {
+        Self {
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            files: Vec::new(),
+            links: Vec::new(),
+            protocol: Box::new(protocol),
+        }
+    }
+
+    pub(super) fn add_args(&mut self, args: &[impl AsRef<str>]) {
+        self.args.extend(args.iter().map(|arg| arg.as_ref().to_owned()));
+    }
+
+    pub(super) fn set_var(&mut self, name: &str, value: impl Into<String>) {
+        self.env.insert(name.to_owned(), Some(value.into()));
+    }
+
+    /// Sets a variable on which the owner may have other views.
+    pub(super) fn suggest_var(&mut self, spec: &Spec, name: &str, value: &str) {
+        if spec.var(name).is_none() {
+            self.set_var(name, value);
+        }
+    }
+
+    /// Gives the file's path, for an argument or a variable.
+    pub(super) fn add_file(&mut self, path: PathBuf, text: impl Into<String>) -> String {
+        let name = path.display().to_string();
+        self.files.push((path, text.into()));
+        name
+    }
+}
+
+/// A function of the caller's as MCP describes a tool, which is Codex's form too.
+pub(super) fn tool_of(function: &Function) -> Value {
+    let mut schema = function.parameters.as_object().cloned().unwrap_or_default();
+    // The model APIs take a schema with no type, but MCP drops the tool.
+    schema.entry("type").or_insert("object".into());
+    json!({"name": function.name, "description": function.description, "inputSchema": schema})
 }

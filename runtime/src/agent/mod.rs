@@ -4,15 +4,21 @@ mod acp;
 mod claude;
 mod cline;
 mod codex;
+mod errors;
 mod gemini;
+mod history;
+mod json;
 mod launch;
 mod lines;
 mod opencode;
 mod protocol;
+mod streamed;
 
 pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
 pub use protocol::{Emitter, Output, Permission, Protocol};
+
+use launch::tool_of;
 
 use crate::limits::MIB;
 use crate::run::Failure;
@@ -25,7 +31,7 @@ pub static AGENTS: &[&dyn Agent] =
     &[&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::Opencode, &cline::Cline, &acp::Plain];
 
 /// The values of `output_format`.
-pub static FORMATS: &[Format] = &[];
+pub static FORMATS: &[Format] = &[claude::FORMAT];
 
 pub fn named(name: &str) -> Option<&'static dyn Agent> {
     AGENTS.iter().copied().find(|agent| agent.about().name == name)

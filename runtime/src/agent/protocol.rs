@@ -25,6 +25,22 @@ pub enum Output {
     End(Outcome),
 }
 
+impl Output {
+    pub(super) fn write(line: Value) -> Self {
+        Self::Write(line.to_string())
+    }
+
+    pub(super) fn notice(message: impl Into<String>) -> Self {
+        Body::notice(message).into()
+    }
+}
+
+impl From<Body> for Output {
+    fn from(body: Body) -> Self {
+        Self::Event(body)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permission {
     /// Unique within the process.

@@ -1,0 +1,230 @@
+//! Claude Code's `stream-json` input, and the control requests that go both ways.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde_json::{Value, json};
+
+use super::emitter::Turn;
+use super::{FUNCTION_PREFIX, FUNCTION_SERVER};
+use crate::agent::json::{self, Lenient};
+use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history, tool_of};
+use crate::run::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
+
+const INITIALIZE_ID: &str = "initialize";
+
+pub(super) struct StreamJson {
+    functions: Vec<Function>,
+    resuming: bool,
+    state: State,
+    /// The input of each open permission request, which an approval has to repeat.
+    permissions: BTreeMap<String, Value>,
+}
+
+enum State {
+    Starting,
+    Idle,
+    /// The messages still to be sent, of which the last starts the turn. Each old message of the
+    /// user gets an empty `result`; what is written before that comes is put out of order.
+    Seeding(VecDeque<Message>),
+    Running(Box<Turn>),
+}
+
+impl StreamJson {
+    pub fn new(spec: &Spec) -> Self {
+        Self {
+            functions: spec.functions.clone(),
+            resuming: spec.resume.is_some(),
+            state: State::Starting,
+            permissions: BTreeMap::new(),
+        }
+    }
+
+    fn seed(&mut self, mut messages: VecDeque<Message>, out: &mut Vec<Output>) {
+        while let Some(message) = messages.pop_front() {
+            let mut line = json!({"type": message.role, "message": {"role": message.role, "content": content(&message)}});
+            if message.role == Role::Assistant {
+                out.push(Output::write(line));
+                continue;
+            }
+            // Without this, `/name` is a command and `@path` reads a file.
+            line["client_composed"] = true.into();
+            if messages.is_empty() {
+                let functions = self.functions.iter().map(|function| function.name.clone()).collect();
+                self.state = State::Running(Box::new(Turn::new(functions)));
+            } else {
+                line["shouldQuery"] = false.into();
+                self.state = State::Seeding(messages);
+            }
+            return out.push(Output::write(line));
+        }
+        // An interrupt took the rest away.
+        self.state = State::Idle;
+        out.push(Output::End(Err(Failure::cancelled())));
+    }
+
+    fn control_request(&mut self, id: &str, request: &Value, out: &mut Vec<Output>) {
+        let tool = request["tool_name"].text();
+        let calls_function =
+            |turn: &Turn| turn.function(tool).is_some() || request["message"]["method"] == "tools/call";
+        match (request["subtype"].text(), &mut self.state) {
+            // Never answered, so that the model does not go on without the caller's result.
+            (_, State::Running(turn)) if calls_function(turn) => turn.hand_over_calls(out),
+            ("can_use_tool", State::Running(_)) => {
+                let input = request["input"].clone();
+                self.permissions.insert(id.to_owned(), input.clone());
+                out.push(Output::Permission(Permission {
+                    id: id.to_owned(),
+                    tool: tool.to_owned(),
+                    input,
+                    edits: edited_files(request),
+                }));
+            }
+            ("mcp_message", _) => {
+                out.push(respond(id, json!({"mcp_response": self.serve_mcp(&request["message"])})))
+            }
+            _ => {
+                let response =
+                    json!({"subtype": "error", "request_id": id, "error": "iop cannot answer this request"});
+                out.push(Output::write(json!({"type": "control_response", "response": response})));
+            }
+        }
+    }
+
+    /// The caller's functions are the tools of an MCP server that lives on this same stream.
+    fn serve_mcp(&self, message: &Value) -> Value {
+        let result = match message["method"].text() {
+            "initialize" => json!({
+                "protocolVersion": message["params"]["protocolVersion"],
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": FUNCTION_SERVER, "version": env!("CARGO_PKG_VERSION")},
+            }),
+            "tools/list" => json!({"tools": self.functions.iter().map(tool_of).collect::<Vec<_>>()}),
+            _ => json!({}),
+        };
+        json!({"jsonrpc": "2.0", "id": message.get("id").unwrap_or(&json!(0)), "result": result})
+    }
+
+    fn start_failure(&self, cause: &str) -> Output {
+        Output::End(Err(if self.resuming {
+            errors::cannot_resume(cause)
+        } else {
+            errors::reported(cause, None)
+        }))
+    }
+}
+
+impl Emitter for StreamJson {
+    fn line(&mut self, line: &str, out: &mut Vec<Output>) {
+        let line = json::parse(line);
+        let before = out.len();
+        match (line["type"].text(), &mut self.state) {
+            ("control_request", _) => self.control_request(line["request_id"].text(), &line["request"], out),
+            ("control_cancel_request", _) => drop(self.permissions.remove(line["request_id"].text())),
+            ("control_response", State::Starting) if line["response"]["subtype"] == "error" => {
+                out.push(self.start_failure(line["response"]["error"].text()));
+            }
+            ("control_response", State::Starting) => {
+                self.state = State::Idle;
+                out.push(Output::Ready);
+            }
+            ("result", State::Starting) => {
+                out.push(self.start_failure(&line.get("errors").unwrap_or(&line["result"]).rendered()));
+            }
+            ("result", State::Seeding(_)) if line["is_error"] == true => {
+                let message = format!("Claude Code did not take the history: {}", line["errors"].rendered());
+                out.push(Output::End(Err(Failure::new(ErrorKind::Agent, message))));
+            }
+            ("result", State::Seeding(rest)) => {
+                let rest = std::mem::take(rest);
+                self.seed(rest, out);
+            }
+            (_, State::Running(turn)) => turn.read(&line, out),
+            _ => {}
+        }
+        if matches!(out[before..].last(), Some(Output::End(_))) {
+            self.state = State::Idle;
+            self.permissions.clear();
+        }
+    }
+
+    fn finish(&mut self, exited_well: bool) -> Option<Outcome> {
+        match &mut self.state {
+            State::Running(turn) => turn.finish(exited_well),
+            _ => None,
+        }
+    }
+}
+
+impl Protocol for StreamJson {
+    fn open(&mut self, out: &mut Vec<Output>) {
+        let mut request = json!({"subtype": "initialize"});
+        if !self.functions.is_empty() {
+            request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
+        }
+        out.push(Output::write(
+            json!({"type": "control_request", "request_id": INITIALIZE_ID, "request": request}),
+        ));
+    }
+
+    fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
+        let (earlier, last) = history::split(history, prompt)?;
+        self.seed(earlier.into_iter().chain([last]).collect(), out);
+        Ok(())
+    }
+
+    fn interrupt(&mut self, out: &mut Vec<Output>) {
+        // The CLI withdraws its permission requests itself.
+        self.permissions.clear();
+        match &mut self.state {
+            State::Seeding(rest) => rest.clear(),
+            State::Running(_) => out.push(Output::write(
+                json!({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}}),
+            )),
+            State::Starting | State::Idle => {}
+        }
+    }
+
+    fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>) {
+        if let Some(input) = self.permissions.remove(permission) {
+            let decision = match allow {
+                true => json!({"behavior": "allow", "updatedInput": input}),
+                false => json!({"behavior": "deny", "message": "Permission was denied."}),
+            };
+            out.push(respond(permission, decision));
+        }
+    }
+}
+
+fn respond(id: &str, response: Value) -> Output {
+    let response = json!({"subtype": "success", "request_id": id, "response": response});
+    Output::write(json!({"type": "control_response", "response": response}))
+}
+
+fn content(message: &Message) -> Value {
+    if let (Role::User, [Part::Text { text }]) = (message.role, message.parts.as_slice()) {
+        return json!(text);
+    }
+    let block = |part: &Part| match part {
+        Part::Text { text } => json!({"type": "text", "text": text}),
+        Part::Image { url } => json!({"type": "image", "source": {"type": "url", "url": url}}),
+        Part::Call { id, name, input } => {
+            json!({"type": "tool_use", "id": id, "name": format!("{FUNCTION_PREFIX}{name}"), "input": input})
+        }
+        Part::Result { id, output, failed } => {
+            json!({"type": "tool_result", "tool_use_id": id, "content": output, "is_error": failed})
+        }
+    };
+    message.parts.iter().map(block).collect()
+}
+
+/// A request that gives a reason is more than an edit: the file is one that Claude Code guards, such
+/// as its own settings or a Git hook, or a rule of the owner's wants a person asked.
+fn edited_files(request: &Value) -> Vec<String> {
+    let path = match request["tool_name"].text() {
+        _ if !request["decision_reason"].is_null() || !request["decision_reason_type"].is_null() => None,
+        "Write" | "Edit" | "MultiEdit" => request["input"]["file_path"].as_str(),
+        "NotebookEdit" => request["input"]["notebook_path"].as_str(),
+        _ => None,
+    };
+    path.map(str::to_owned).into_iter().collect()
+}
