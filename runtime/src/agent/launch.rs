@@ -13,7 +13,8 @@ use crate::run::{Approvals, Function};
 pub struct Spec {
     /// The run's working folder, with links resolved. A chat turn's is empty, and iop's to fill.
     pub cwd: PathBuf,
-    /// A folder of iop's own, outside `cwd`. A conversation gets the same two folders every time.
+    /// A folder of iop's own, outside `cwd`. A conversation gets the same two folders every time,
+    /// except that with `builtin_tools` its first process may have had another `scratch`.
     pub scratch: PathBuf,
     /// The child's environment, before the launch adds to it.
     pub env: BTreeMap<String, String>,

@@ -1,8 +1,12 @@
 //! The `cli` adapter: it picks a driver for each run. No driver names an agent.
 #![allow(dead_code)]
 
+mod headless;
+mod one_shot;
+mod pipes;
 mod profile;
 mod stderr;
+mod stream;
 
 use std::sync::Arc;
 
@@ -10,6 +14,8 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use serde_json::json;
 
+use self::headless::{Conversations, Headless};
+use self::one_shot::OneShot;
 use self::profile::{Profile, agent_of, environment};
 use super::{Adapter, Job, Sink, Site, StartError};
 use crate::agent;
@@ -109,14 +115,16 @@ struct Account {
 }
 
 impl Account {
-    fn new(profile: Arc<Profile>) -> Self {
+    fn new(profile: Arc<Profile>, conversations: &Arc<Conversations>) -> Self {
         let plain: Option<Box<dyn Driver>> = match Mode::of(&profile.config) {
             Mode::Quiet => None,
             Mode::Tui => None,
-            Mode::OneShot => None,
+            Mode::OneShot => Some(Box::new(OneShot::new(profile.clone()))),
             Mode::Headless => None,
         };
-        let headless = None;
+        let headless = profile.agent.map(|agent| {
+            Box::new(Headless::new(profile.clone(), agent, conversations.clone())) as Box<dyn Driver>
+        });
         Self { profile, plain, headless }
     }
 
@@ -198,8 +206,9 @@ pub struct Cli {
 }
 
 impl Cli {
-    pub fn new(site: Site, _setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
-        let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())));
+    pub fn new(site: Site, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
+        let conversations = Conversations::new(setup);
+        let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())), &conversations);
         Self { accounts: profiles.into_iter().map(account).collect() }
     }
 
