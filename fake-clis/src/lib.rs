@@ -37,7 +37,7 @@
 //! | `[[edit PATH]]` | a file write, then `done:edited PATH`, or [`DENIED`] |
 //! | `[[call F ARGS]]` | a call of the caller's function F, then `done:<its result>`; or `not offered:F` |
 //! | `[[http CODE]]` | that API error. On a subscription of Claude Code or Codex, 429 is a spent quota |
-//! | `[[drop]]` | the stream breaks after `partial-`, and is retried as that CLI does it |
+//! | `[[drop]]` | the stream breaks half-way (on Claude Code, after `partial-`), and the CLI deals with that as the real one does |
 //! | `[[exit CODE]]` | the process exits after one delta |
 //! | `[[hang]]` | after one delta the process neither writes nor reads again |
 //! | `[[late S]]` | `late:<prompt>` S seconds after the turn ended or was interrupted. An agent drops it if a new turn comes first |
@@ -52,15 +52,22 @@
 //! Each [`Record`] goes to [`World::witness`]. The binary appends them to the file `$FAKE_LOG`, and
 //! [`Entry::parse_log`] reads them back.
 
+mod acp;
 mod claude;
+mod cline;
+mod codex;
 mod conversation;
 mod flags;
+mod gemini;
 mod input;
 mod json;
 mod markers;
 mod model;
+pub mod model_api;
+mod opencode;
 mod plain;
 mod process;
+mod rpc;
 mod script;
 mod tui;
 mod witness;
@@ -97,6 +104,11 @@ pub async fn run(invocation: Invocation) -> i32 {
 async fn dispatch(process: &mut Process, input: &mut Input) -> Ended {
     match process.name.clone().as_str() {
         "claude" => claude::run(process, input).await,
+        "codex" => codex::run(process, input).await,
+        "gemini" => gemini::run(process, input).await,
+        "opencode" => opencode::run(process, input).await,
+        "cline" => cline::run(process, input).await,
+        "fake-acp" => acp::run_plain(process, input).await,
         "fake-once" => plain::once(process).await,
         "fake-repl" => plain::repl(process, input).await,
         other => Err(process.fail(127, format!("no fake is named `{other}`; use one of {PROGRAMS:?}"))),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::markers::{self, DENIED, Markers};
+use crate::markers::{self, Markers};
 use crate::process::{Process, Stop};
 use crate::{Login, Record, Request};
 
@@ -21,7 +21,7 @@ const GATE_POLL: Duration = Duration::from_millis(20);
 pub enum Step {
     Thinking(String),
     Text(String),
-    /// The turn goes on once it has been told the outcome, by `ran`, `denied` or `returned`.
+    /// The turn goes on once it has been told the outcome, by `settle` or `returned`.
     Call(Call),
     /// The stream broke. What follows is the answer from its start.
     Broken,
@@ -48,6 +48,30 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn status(self) -> u16 {
+        match self {
+            Self::Http(code) => code,
+            Self::Spent { .. } => 429,
+            Self::LoggedOut => 401,
+        }
+    }
+
+    /// As an OpenAI-style API words it.
+    pub fn message(self) -> &'static str {
+        match (self, self.status()) {
+            (Self::Spent { .. }, _) => {
+                "You exceeded your current quota, please check your plan and billing details."
+            }
+            (_, 401) => "Incorrect API key provided.",
+            (_, 429) => {
+                "Rate limit reached on requests per min (RPM): Limit 3, Used 3. Please try again in 1s."
+            }
+            (_, 503 | 529) => "The model is overloaded.",
+            (_, 500..) => "The server had an error while processing your request.",
+            _ => "Invalid request.",
+        }
+    }
+
     /// As a CLI whose subscription answers 429 only when it is spent sees it.
     pub fn on_plan(self, process: &Process) -> Self {
         match (self, process.script.login) {
@@ -155,9 +179,11 @@ impl Turn {
         let prompt = self.prompt.clone();
         let markers = Markers(&prompt);
         if markers.has("drop") {
-            for step in [Step::Text("part".into()), Step::Text("ial-".into()), Step::Broken] {
-                self.push(step);
-            }
+            let lost = match process.name.as_str() {
+                "claude" => vec!["part".into(), "ial-".into()],
+                _ => deltas[..deltas.len() / 2].to_vec(),
+            };
+            self.beats.extend(lost.into_iter().map(Step::Text).chain([Step::Broken]).map(Beat::Step));
         }
         let mut stop = markers.number("exit").map(Stop::Exit).or(markers.has("hang").then_some(Stop::Hang));
         let pace = markers.seconds("pace");
@@ -222,40 +248,37 @@ impl Turn {
         }
     }
 
+    /// Leaves out the text that a broken stream would lose, for output that cannot take text back.
+    pub fn hide_broken_stream(&mut self) {
+        if let Some(at) = self.beats.iter().position(|beat| matches!(beat, Beat::Step(Step::Broken))) {
+            self.beats.drain(..=at);
+        }
+    }
+
     /// Whether more text follows at once.
     pub fn is_in_burst(&self) -> bool {
         matches!(self.beats.front(), Some(Beat::Step(Step::Text(_))))
     }
 
-    /// Pretends to run the tool, and returns its output.
-    pub fn ran(&mut self, process: &Process, call: &Call) -> String {
-        let output = match call {
-            Call::Edit(path) => markers::edit_output(path),
-            _ => markers::command_output(call.subject()),
-        };
-        self.witness_tool(process, call, true);
-        self.returned(process, &output);
-        output
-    }
-
-    pub fn denied(&mut self, process: &Process, call: &Call) {
-        self.witness_tool(process, call, false);
-        self.requests += 1;
-        self.plan_answer(process, markers::cut(DENIED));
-    }
-
-    /// Hands the model the result of the caller's function.
-    pub fn returned(&mut self, process: &Process, output: &str) {
-        self.requests += 1;
-        self.plan_answer(process, markers::cut(&format!("done:{output}")));
-    }
-
-    fn witness_tool(&self, process: &Process, call: &Call, allowed: bool) {
+    /// Pretends to run the tool if it is allowed, and returns its output.
+    pub fn settle(&mut self, process: &Process, call: &Call, allowed: bool) -> Option<String> {
         process.witness(Record::Tool {
             prompt: self.prompt.clone(),
             argument: call.subject().into(),
             allowed,
         });
+        let output = allowed.then(|| match call {
+            Call::Edit(path) => markers::edit_output(path),
+            _ => markers::command_output(call.subject()),
+        });
+        self.returned(process, output.as_deref().unwrap_or("denied"));
+        output
+    }
+
+    /// Hands the model the result of its call.
+    pub fn returned(&mut self, process: &Process, output: &str) {
+        self.requests += 1;
+        self.plan_answer(process, markers::cut(&format!("done:{output}")));
     }
 
     pub fn interrupted(&self, process: &Process) {

@@ -28,19 +28,17 @@ pub async fn repl(process: &mut Process, input: &mut Input) -> Ended {
 
 async fn reply(process: &mut Process, prompt: String) -> Result<Turn, Stop> {
     let mut turn = Turn::start(process, Request { prompt, ..Request::default() });
-    // Raw text cannot be taken back, so the part before a broken stream is never printed.
-    let mut will_break = crate::markers::Markers(&turn.prompt).has("drop");
+    turn.hide_broken_stream();
     loop {
         match turn.next(process).await? {
-            Step::Text(delta) if !will_break => process.print_lines(&delta),
-            Step::Broken => will_break = false,
-            Step::Call(call) => drop(turn.ran(process, &call)),
+            Step::Text(delta) => process.print_lines(&delta),
+            Step::Call(call) => drop(turn.settle(process, &call, true)),
             Step::Failed(_) => return Err(process.fail(1, "error: the request failed")),
             Step::Done(_) => {
                 process.print_lines("\n");
                 return Ok(turn);
             }
-            Step::Text(_) | Step::Thinking(_) | Step::Garbage | Step::Dialog => {}
+            Step::Broken | Step::Thinking(_) | Step::Garbage | Step::Dialog => {}
         }
     }
 }

@@ -323,7 +323,7 @@ impl Headless<'_> {
 
         let output = match (&refusal, function) {
             (Some(message), _) => {
-                turn.denied(self.process, call);
+                turn.settle(self.process, call, false);
                 self.lines.denials.push(json!({"tool_name": name, "tool_use_id": id, "tool_input": input}));
                 message.clone()
             }
@@ -336,7 +336,7 @@ impl Headless<'_> {
                 turn.returned(self.process, &output);
                 output
             }
-            (None, None) => turn.ran(self.process, call),
+            (None, None) => turn.settle(self.process, call, true).unwrap_or_default(),
         };
         self.lines.tool_result(self.process, &id, &output, refusal.is_some());
         Ok(Some(()))

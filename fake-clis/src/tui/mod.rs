@@ -286,13 +286,10 @@ impl<S: Skin> Tui<'_, S> {
                 Step::Garbage => self.process.print("\x1b[?9999z\x1b]1337;junk\x07\x1b[38;5;999m\x1b[m\0"),
                 Step::Dialog => return Err(self.unknown_dialog().await),
                 Step::Call(call) => {
-                    match self.permit(&call).await? {
-                        Some(true) => drop(turn.ran(self.process, &call)),
-                        Some(false) => turn.denied(self.process, &call),
-                        None => {
-                            turn.denied(self.process, &call);
-                            return Ok("idle");
-                        }
+                    let allowed = self.permit(&call).await?;
+                    turn.settle(self.process, &call, allowed == Some(true));
+                    if allowed.is_none() {
+                        return Ok("idle");
                     }
                     self.say("  ⎿  $ ", call.subject());
                     answer_row = self.transcript.len();

@@ -8,9 +8,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use iop_fake_clis::{Invocation, PROGRAMS, Script, Size};
+use iop_fake_clis::{Invocation, PROGRAMS, Script, Size, model_api};
 use rustix::{stdio, termios};
 use tokio::io::AsyncWrite;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::machine::Machine;
@@ -43,6 +44,9 @@ async fn run() -> io::Result<i32> {
         }
     }
     let world = Arc::new(Machine::new(&program, &script));
+    if program == "model-api" {
+        return serve_model_api(world, script).await;
+    }
     let invocation = Invocation {
         program,
         args: args.collect(),
@@ -56,6 +60,16 @@ async fn run() -> io::Result<i32> {
         script,
     };
     Ok(iop_fake_clis::run(invocation).await)
+}
+
+async fn serve_model_api(world: Arc<Machine>, script: Script) -> io::Result<i32> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", listener.local_addr()?);
+    loop {
+        let (stream, _) = listener.accept().await?;
+        stream.set_nodelay(true)?;
+        tokio::spawn(model_api::serve(stream, world.clone(), script.clone()));
+    }
 }
 
 /// If stdin is a terminal, makes it raw and returns its size.
