@@ -1,21 +1,158 @@
-//! The HTTP API.
+//! The HTTP API: iop's own routes, and those that vendors' clients expect.
 
+mod compatible;
+mod error;
+mod extract;
+mod fleet;
+mod metrics;
+mod runs;
 mod server;
+mod sse;
 
+use std::sync::{Arc, LazyLock};
+
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, MethodRouter, on};
+use axum::{Json, Router};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use self::compatible::{Anthropic, OpenAi};
+use self::error::ApiError;
 use crate::config::Secret;
 use crate::edge::Edge;
-use crate::host::{Host, Listener};
+use crate::host::{Clock, Host, Listener};
+use crate::run::RunId;
+
+const HEALTH_PATH: &str = "/healthz";
 
 /// Serves the API until `shutdown`.
 pub async fn serve(
-    _host: Host,
-    _edge: Edge,
+    host: Host,
+    edge: Edge,
     listener: Box<dyn Listener>,
     token: Secret,
     shutdown: CancellationToken,
 ) {
-    let router = axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n"));
+    let router = routes()
+        .into_iter()
+        .fold(Router::new(), |router, (_, path, handler)| router.route(path, handler))
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn(guard))
+        .with_state(Api { edge, clock: host.clock });
     server::serve(router, listener, token, shutdown).await;
+}
+
+#[derive(Clone)]
+struct Api {
+    edge: Edge,
+    clock: Arc<dyn Clock>,
+}
+
+type Route = (MethodFilter, &'static str, MethodRouter<Api>);
+
+fn routes() -> Vec<Route> {
+    fn route<T: 'static>(method: MethodFilter, path: &'static str, handler: impl Handler<T, Api>) -> Route {
+        (method, path, on(method, handler))
+    }
+    let (get, post, delete) = (MethodFilter::GET, MethodFilter::POST, MethodFilter::DELETE);
+    vec![
+        route(post, "/v1/runs", runs::submit),
+        route(get, "/v1/runs", runs::list),
+        route(get, "/v1/runs/{id}", runs::show),
+        route(get, "/v1/runs/{id}/events", runs::events),
+        route(post, "/v1/runs/{id}/cancel", runs::cancel),
+        route(post, "/v1/runs/{id}/approvals/{approval}", runs::approve),
+        route(get, "/v1/nodes", fleet::nodes),
+        route(post, "/v1/nodes", fleet::add_node),
+        route(delete, "/v1/nodes/{alias}", fleet::remove_node),
+        route(get, "/v1/usage", fleet::usage),
+        route(get, "/v1/models", compatible::models::list),
+        route(get, "/v1/models/{*model}", compatible::models::show),
+        route(post, "/v1/chat/completions", compatible::answer::<OpenAi>),
+        route(post, "/v1/messages", compatible::answer::<Anthropic>),
+        route(get, HEALTH_PATH, async || Json(json!({"status": "ok"}))),
+        route(get, "/metrics", metrics::show),
+        route(get, "/openapi.json", async || Json(&*OPENAPI)),
+    ]
+}
+
+static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
+    let mut document: Value = serde_yaml::from_str(include_str!("openapi.yaml")).expect("a test has read it");
+    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+    document
+});
+
+/// Turns away callers without the token, and writes every error in the shape that its caller reads.
+async fn guard(request: Request, next: Next) -> Response {
+    let error_body = compatible::error_shape(request.uri().path(), request.headers());
+    let authenticated = request.extensions().get::<server::Authenticated>().is_some();
+    let mut response = if authenticated || request.uri().path() == HEALTH_PATH {
+        next.run(request).await
+    } else {
+        let message = "the API token is missing or wrong; send it as `Authorization: Bearer TOKEN` or `x-api-key: TOKEN`";
+        let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+        ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+    };
+    if !authenticated {
+        // A stranger's connection is closed before long, which must not catch a later request on it.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    match response.extensions_mut().remove::<ApiError>() {
+        Some(error) => {
+            let body = error_body.unwrap_or(ApiError::body)(&error);
+            (error.status, std::mem::take(response.headers_mut()), Json(body)).into_response()
+        }
+        None => response,
+    }
+}
+
+async fn unknown_route(uri: Uri) -> ApiError {
+    ApiError::not_found(format!("there is no route {}; /openapi.json lists them", uri.path()))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> ApiError {
+    let message = format!("{} does not take {method}; the `Allow` header says what it takes", uri.path());
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", message)
+}
+
+fn run_header(id: &RunId) -> [(HeaderName, String); 1] {
+    [(HeaderName::from_static("x-iop-run"), id.to_string())]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_document_and_the_router_have_the_same_routes() {
+        let paths = OPENAPI["paths"].as_object().unwrap();
+        let documented = paths.iter().flat_map(|(path, item)| {
+            item.as_object().unwrap().keys().map(move |method| {
+                let method: Method = method.to_uppercase().parse().unwrap();
+                format!("{:?} {path}", MethodFilter::try_from(method).unwrap())
+            })
+        });
+        let served =
+            routes().into_iter().map(|(method, path, _)| format!("{method:?} {}", path.replace('*', "")));
+        assert_eq!(documented.collect::<BTreeSet<_>>(), served.collect());
+    }
+
+    #[test]
+    fn every_reference_in_the_document_resolves() {
+        let text = OPENAPI.to_string();
+        let references: Vec<_> =
+            text.split("\"#").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+        assert!(!references.is_empty());
+        for reference in references {
+            assert!(OPENAPI.pointer(reference).is_some(), "{reference}");
+        }
+    }
 }

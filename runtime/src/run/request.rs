@@ -30,6 +30,8 @@ pub struct Request {
     pub tool_choice: ToolChoice,
     /// A JSON schema that the answer must fit; `{"type": "object"}` asks for any JSON object.
     pub response_schema: Option<Value>,
+    /// The model API is to enforce that schema, which it can do only for some.
+    pub response_strict: bool,
     pub sampling: Sampling,
     /// Fail at once where no account is online with quota left, in place of waiting for one.
     pub fail_fast: bool,
@@ -51,6 +53,7 @@ impl Default for Request {
             functions: Vec::new(),
             tool_choice: ToolChoice::Auto,
             response_schema: None,
+            response_strict: false,
             sampling: Sampling::default(),
             fail_fast: false,
         }

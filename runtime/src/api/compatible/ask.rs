@@ -1,0 +1,203 @@
+//! What both vendors' requests come down to, and how that becomes a run's request.
+
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
+
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+use serde_json::Value;
+
+use crate::api::ApiError;
+use crate::run::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
+
+const FUNCTION_NAME_BYTES_MAX: usize = 128;
+
+#[derive(Default)]
+pub struct Ask {
+    pub model: String,
+    pub system: Vec<String>,
+    pub messages: Vec<Message>,
+    pub functions: Vec<Function>,
+    pub tool_choice: ToolChoice,
+    /// The caller takes at most one call of a function in a reply.
+    pub single_call: bool,
+    pub response_schema: Option<Value>,
+    pub response_strict: bool,
+    pub sampling: Sampling,
+    pub metadata: Option<Value>,
+    pub stream: bool,
+    pub stream_usage: bool,
+}
+
+impl Ask {
+    pub fn into_request(mut self) -> Result<Request, ApiError> {
+        check_functions(&self.functions, &self.tool_choice)?;
+        // A model that may call no tool has no use for any, and every target can serve it so.
+        if self.tool_choice == ToolChoice::None {
+            (self.functions, self.tool_choice) = (Vec::new(), ToolChoice::Auto);
+        }
+        let (history, prompt) = split_messages(self.messages)?;
+        self.system.retain(|text| !text.is_empty());
+        Ok(Request {
+            agentic: !self.functions.is_empty(),
+            system: (!self.system.is_empty()).then(|| self.system.join("\n\n")),
+            history,
+            functions: self.functions,
+            tool_choice: self.tool_choice,
+            response_schema: self.response_schema,
+            response_strict: self.response_strict,
+            sampling: self.sampling,
+            metadata: self.metadata,
+            fail_fast: true,
+            ..Request::new(self.model, prompt)
+        })
+    }
+}
+
+/// Refuses the first of `fields` that the request uses.
+pub fn refuse_used(fields: &[(&str, bool, &str)]) -> Result<(), ApiError> {
+    match fields.iter().find(|(_, used, _)| *used) {
+        Some((name, _, advice)) => {
+            Err(ApiError::unsupported(format!("`{name}` cannot be honoured; {advice}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_functions(functions: &[Function], choice: &ToolChoice) -> Result<(), ApiError> {
+    let mut names = BTreeSet::new();
+    for (index, Function { name, parameters, .. }) in functions.iter().enumerate() {
+        let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        let why = if !is_word || !(1..=FUNCTION_NAME_BYTES_MAX).contains(&name.len()) {
+            format!("needs a name of 1 to {FUNCTION_NAME_BYTES_MAX} letters, digits, _ or -")
+        } else if !names.insert(name) {
+            format!("is the second tool named {name}")
+        } else if !parameters.is_object() {
+            "needs a JSON schema for its input, which is an object".to_owned()
+        } else {
+            continue;
+        };
+        return Err(ApiError::invalid(format!("`tools[{index}]` {why}")));
+    }
+    match choice {
+        ToolChoice::Required if names.is_empty() => {
+            Err(ApiError::invalid("`tool_choice` asks for a call, but there are no tools"))
+        }
+        ToolChoice::Function(name) if !names.contains(name) => {
+            Err(ApiError::invalid(format!("`tool_choice` names {name:?}, which is not among the tools")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The last message is the prompt if it is all text, and otherwise stays in the history.
+fn split_messages(mut messages: Vec<Message>) -> Result<(Vec<Message>, String), ApiError> {
+    for message in &mut messages {
+        message.parts.retain(|part| !matches!(part, Part::Text { text } if text.is_empty()));
+    }
+    let ends_with_user =
+        messages.last().is_some_and(|last| last.role == Role::User && !last.parts.is_empty());
+    if !ends_with_user {
+        return Err(ApiError::invalid(
+            "`messages` must end with a user's message that is not empty, or with a tool's result",
+        ));
+    }
+    messages.retain(|message| !message.parts.is_empty());
+    check_parts(&messages)?;
+
+    let texts = messages[messages.len() - 1].parts.iter().map(|part| match part {
+        Part::Text { text } => Some(text.as_str()),
+        _ => None,
+    });
+    let prompt = texts.collect::<Option<Vec<_>>>().map(|texts| texts.join("\n"));
+    if prompt.is_some() {
+        messages.pop();
+    }
+    Ok((messages, prompt.unwrap_or_default()))
+}
+
+fn check_parts(messages: &[Message]) -> Result<(), ApiError> {
+    let mut calls = BTreeSet::new();
+    for message in messages {
+        for part in &message.parts {
+            let why = match (message.role, part) {
+                (_, Part::Text { .. }) => continue,
+                (Role::Assistant, Part::Call { id, .. }) => {
+                    calls.insert(id);
+                    continue;
+                }
+                (Role::User, Part::Result { id, .. }) if calls.contains(id) => continue,
+                (Role::User, Part::Result { id, .. }) => {
+                    format!("a result for {id:?}, but no such call before it")
+                }
+                (Role::User, Part::Image { url })
+                    if ["https://", "http://", "data:"].iter().any(|scheme| url.starts_with(scheme)) =>
+                {
+                    continue;
+                }
+                (Role::User, Part::Image { .. }) => {
+                    "an image whose URL is not https:, http: or data:".to_owned()
+                }
+                (Role::User, Part::Call { .. }) => "a tool call in a user's message".to_owned(),
+                (Role::Assistant, _) => "an image or a tool's result in an assistant's message".to_owned(),
+            };
+            return Err(ApiError::invalid(format!("`messages` has {why}")));
+        }
+    }
+    Ok(())
+}
+
+/// A list, for which a lone string may stand. Unlike an untagged enum, it says which item is wrong.
+pub struct TextOrList<T>(pub Vec<T>);
+
+impl<T> Default for TextOrList<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de> + From<String>> Deserialize<'de> for TextOrList<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de> + From<String>> Visitor<'de> for Items<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a string or a list")
+            }
+
+            fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {
+                Ok(Vec::new())
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                Ok(vec![text.to_owned().into()])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
+            }
+        }
+
+        deserializer.deserialize_any(Items(PhantomData)).map(Self)
+    }
+}
+
+/// Content where only text may stand. Both vendors write it alike.
+#[derive(serde::Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum TextPart {
+    Text { text: String },
+}
+
+impl From<String> for TextPart {
+    fn from(text: String) -> Self {
+        Self::Text { text }
+    }
+}
+
+impl TextOrList<TextPart> {
+    pub fn joined(self) -> String {
+        self.0.into_iter().map(|TextPart::Text { text }| text).collect::<Vec<_>>().join("\n")
+    }
+}

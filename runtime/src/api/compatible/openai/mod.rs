@@ -1,0 +1,113 @@
+//! OpenAI's chat completions.
+
+mod request;
+
+use serde_json::{Value, json};
+
+use super::Vendor;
+use super::ask::Ask;
+use super::call::{FunctionCall, Reply};
+use crate::api::ApiError;
+use crate::api::sse::Batch;
+use crate::run::{Run, TokenUsage};
+
+pub struct OpenAi {
+    id: String,
+    created: i64,
+    model: String,
+    stream_usage: bool,
+}
+
+impl OpenAi {
+    fn envelope(&self, object: &str, choices: Value) -> Value {
+        json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices})
+    }
+
+    fn chunk(&self, delta: Value, finish_reason: Value, batch: &mut Batch) {
+        let choice = json!({"index": 0, "delta": delta, "logprobs": null, "finish_reason": finish_reason});
+        let mut chunk = self.envelope("chat.completion.chunk", json!([choice]));
+        if self.stream_usage {
+            chunk["usage"] = Value::Null;
+        }
+        batch.json(&chunk);
+    }
+}
+
+impl Vendor for OpenAi {
+    type Body = request::Body;
+
+    fn read(body: Self::Body) -> Result<Ask, ApiError> {
+        request::read(body)
+    }
+
+    fn error_body(error: &ApiError) -> Value {
+        let (class, code) = match (error.status.as_u16(), error.kind.as_str()) {
+            (_, "quota") => ("insufficient_quota", "insufficient_quota"),
+            (429, _) => ("rate_limit_error", "rate_limit_exceeded"),
+            (401, _) => ("invalid_request_error", "invalid_api_key"),
+            (404, _) => ("invalid_request_error", "model_not_found"),
+            (..500, kind) => ("invalid_request_error", kind),
+            (_, kind) => ("server_error", kind),
+        };
+        let param = named_field(&error.message).filter(|_| error.status == 400);
+        json!({"error": {"message": error.message, "type": class, "param": param, "code": code, "kind": error.kind}})
+    }
+
+    fn new(run: &Run, stream_usage: bool) -> Self {
+        let created = run.created_at.as_second();
+        Self { id: format!("chatcmpl-{}", run.id), created, model: run.target.clone(), stream_usage }
+    }
+
+    fn whole(&self, reply: &Reply) -> Value {
+        let only_calls = reply.text.is_empty() && !reply.calls.is_empty();
+        let mut message =
+            json!({"role": "assistant", "content": (!only_calls).then_some(&reply.text), "refusal": null});
+        if !reply.calls.is_empty() {
+            message["tool_calls"] = reply.calls.iter().map(tool_call).collect();
+        }
+        let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": reply.finish});
+        let mut completion = self.envelope("chat.completion", json!([choice]));
+        completion["usage"] = usage(reply.usage);
+        completion
+    }
+
+    fn open(&mut self, batch: &mut Batch) {
+        self.chunk(json!({"role": "assistant", "content": ""}), Value::Null, batch);
+    }
+
+    fn text(&mut self, text: &str, batch: &mut Batch) {
+        self.chunk(json!({"content": text}), Value::Null, batch);
+    }
+
+    fn close(&mut self, reply: &Reply, batch: &mut Batch) {
+        for (index, mut call) in reply.calls.iter().map(tool_call).enumerate() {
+            call["index"] = index.into();
+            self.chunk(json!({"tool_calls": [call]}), Value::Null, batch);
+        }
+        self.chunk(json!({}), json!(reply.finish), batch);
+        if self.stream_usage {
+            let mut chunk = self.envelope("chat.completion.chunk", json!([]));
+            chunk["usage"] = usage(reply.usage);
+            batch.json(&chunk);
+        }
+        batch.word("[DONE]");
+    }
+
+    fn fail(error: &ApiError, batch: &mut Batch) {
+        batch.json(&Self::error_body(error));
+    }
+}
+
+fn tool_call(call: &FunctionCall) -> Value {
+    json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.input.to_string()}})
+}
+
+fn usage(TokenUsage { input_tokens, output_tokens, .. }: TokenUsage) -> Value {
+    let total = input_tokens.saturating_add(output_tokens);
+    json!({"prompt_tokens": input_tokens, "completion_tokens": output_tokens, "total_tokens": total})
+}
+
+/// A refusal, from here or from the edge, puts the field at fault in its first backquotes.
+fn named_field(message: &str) -> Option<&str> {
+    message.split('`').nth(1).filter(|field| !field.contains(' '))
+}

@@ -1,0 +1,85 @@
+//! The parts of a request, with refusals that name what is wrong.
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
+use axum::http::request::Parts;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body;
+use serde::de::DeserializeOwned;
+
+use super::ApiError;
+use crate::limits::{BODY_BYTES_MAX, MIB};
+
+/// The body as JSON, whatever `Content-Type` says, since `curl -d` calls everything a form.
+pub struct JsonBody<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let too_large =
+            || ApiError::too_large(format!("the body is over the limit of {} MiB", BODY_BYTES_MAX / MIB));
+        if request.body().size_hint().lower() > BODY_BYTES_MAX as u64 {
+            return Err(too_large());
+        }
+        match Limited::new(request.into_body(), BODY_BYTES_MAX).collect().await {
+            Ok(body) => parse(&body.to_bytes()).map(Self),
+            Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+            Err(error) => Err(ApiError::invalid(format!("the body did not arrive whole: {error}"))),
+        }
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(ApiError::invalid("the body must be a JSON object"));
+    }
+    let not_json =
+        |error: &serde_json::Error| ApiError::invalid(format!("the body is not valid JSON: {error}"));
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let value =
+        serde_path_to_error::deserialize(&mut json).map_err(|error| match error.path().iter().next() {
+            _ if !error.inner().is_data() => not_json(error.inner()),
+            Some(_) => ApiError::invalid(format!("`{}`: {}", error.path(), error.inner())),
+            None => ApiError::invalid(error.inner().to_string()),
+        })?;
+    json.end().map_err(|error| not_json(&error))?;
+    Ok(value)
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
+    }
+}
+
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, ApiError> {
+    let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
+    text.map_err(|_| ApiError::invalid(format!("the header {name} is not UTF-8")))
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
+    match header(headers, "Idempotency-Key")? {
+        Some("") => {
+            Err(ApiError::invalid("the header Idempotency-Key is empty; give it a value, or leave it out"))
+        }
+        key => Ok(key.map(str::to_owned)),
+    }
+}

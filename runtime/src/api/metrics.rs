@@ -1,0 +1,56 @@
+//! `/metrics`, in Prometheus's text format.
+
+use std::fmt::Write;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+
+use super::{Api, ApiError};
+use crate::edge::Stats;
+use crate::run::{self, NodeStatus};
+
+pub async fn show(State(api): State<Api>) -> Result<impl IntoResponse, ApiError> {
+    let text = render(&api.edge.stats().await?, &api.edge.nodes().await?);
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+fn render(stats: &Stats, nodes: &[NodeStatus]) -> String {
+    let single = |value: u64| vec![(String::new(), value)];
+    let by_node = |value: fn(&NodeStatus) -> u64| {
+        nodes.iter().map(|node| (label("node", &node.alias), value(node))).collect()
+    };
+    let ended = [run::State::Complete, run::State::Failed, run::State::Cancelled]
+        .map(|state| (label("state", &state.to_string()), stats.ended.get(&state).copied().unwrap_or(0)));
+    let families = [
+        ("build_info", "The edge's build.", vec![(label("version", crate::VERSION), 1)]),
+        ("runs_queued", "Runs that wait for a node.", single(stats.queued as u64)),
+        ("runs_running", "Runs that are on a node.", single(stats.running as u64)),
+        ("runs_ended_total", "Runs that have ended.", ended.into()),
+        ("events_total", "Events stored.", single(stats.events)),
+        ("store_failures_total", "Writes to the store that failed.", single(stats.store_failures)),
+        ("node_online", "Whether the node is ready for runs.", by_node(|node| node.online.into())),
+        ("node_runs_running", "Runs that are on the node.", by_node(|node| node.running as u64)),
+    ];
+    let mut text = String::new();
+    for (name, help, samples) in families {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP iop_{name} {help}\n# TYPE iop_{name} {kind}");
+        for (labels, value) in samples {
+            let _ = writeln!(text, "iop_{name}{labels} {value}");
+        }
+    }
+    text
+}
+
+fn label(name: &str, value: &str) -> String {
+    format!("{{{name}=\"{}\"}}", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_label_stays_text() {
+        assert_eq!(super::label("node", "a\"} 1\nb\\"), r#"{node="a\"} 1\nb\\"}"#);
+    }
+}

@@ -1,0 +1,408 @@
+openapi: 3.1.0
+info:
+  title: iop
+  description: Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
+  version: set when served
+security: [{bearer: []}, {apiKey: []}]
+
+paths:
+  /v1/runs:
+    post:
+      operationId: submitRun
+      summary: Submit a run, which is stored before this answers
+      description: "With `Accept: text/event-stream` the reply is the run's events."
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+        - $ref: "#/components/parameters/LastEventId"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewRun"}}}
+      responses:
+        "200":
+          description: The events, or the earlier run that the idempotency key names
+          headers: &run-header {x-iop-run: {description: The run's id, schema: {type: string}}}
+          content:
+            application/json: &run {schema: {$ref: "#/components/schemas/Run"}}
+            text/event-stream: &events {schema: {$ref: "#/components/schemas/Event"}}
+        "201": {description: The new run, headers: *run-header, content: {application/json: *run}}
+        default: &error {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listRuns
+      summary: List runs, newest first
+      description: A page may be shorter than `limit`. Only an empty one is the last.
+      parameters:
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 50}}
+        - {name: before, in: query, description: The id of the last run of the page before, schema: {type: string}}
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [runs]
+                properties: {runs: {type: array, items: {$ref: "#/components/schemas/Run"}}}
+        default: *error
+  /v1/runs/{id}:
+    get:
+      operationId: getRun
+      summary: Read a run
+      parameters:
+        - &id {name: id, in: path, required: true, schema: {type: string}}
+        - {name: wait, in: query, description: Seconds to wait for the run's ending, schema: {type: number, minimum: 0}}
+      responses:
+        "200": {description: The run, content: {application/json: *run}}
+        default: *error
+  /v1/runs/{id}/events:
+    get:
+      operationId: getEvents
+      summary: Follow a run's events
+      description: Server-sent events, whose `id` is `seq` and whose `event` is `type`. The stream closes after the ending.
+      parameters:
+        - *id
+        - $ref: "#/components/parameters/LastEventId"
+        - {name: after, in: query, description: In place of Last-Event-ID, schema: {type: integer, minimum: 0}}
+      responses:
+        "200": {description: The events, content: {text/event-stream: *events}}
+        default: *error
+  /v1/runs/{id}/cancel:
+    post:
+      operationId: cancelRun
+      summary: Cancel a run, which ends once its node has stopped it
+      parameters: [*id]
+      responses:
+        "200": {description: The run, content: {application/json: *run}}
+        default: *error
+  /v1/runs/{id}/approvals/{approval}:
+    post:
+      operationId: answerApproval
+      summary: Answer an approval; a later answer gets 409
+      parameters:
+        - *id
+        - {name: approval, in: path, required: true, description: The `id` of an approval event, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [allow], additionalProperties: false, properties: {allow: {type: boolean}}}
+      responses:
+        "200":
+          description: The answer that was stored
+          content:
+            application/json:
+              schema: {type: object, required: [id, allowed], properties: {id: {type: string}, allowed: {type: boolean}}}
+        default: *error
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: List the nodes and their targets
+      responses:
+        "200":
+          description: The fleet
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [nodes, version, certificate]
+                properties:
+                  nodes: {type: array, items: {$ref: "#/components/schemas/Node"}}
+                  version: {type: string, description: The edge's build}
+                  certificate: {type: string, description: "The SHA-256 of the edge's certificate, in hex"}
+        default: *error
+    post:
+      operationId: addNode
+      summary: Add a node
+      requestBody:
+        required: true
+        content:
+          application/json: &alias
+            schema: {type: object, required: [alias], additionalProperties: false, properties: {alias: {type: string}}}
+      responses:
+        "201":
+          description: The join string holds the node's token, and is shown only now
+          content:
+            application/json:
+              schema: {type: object, required: [alias, join], properties: {alias: {type: string}, join: {type: string}}}
+        default: *error
+  /v1/nodes/{alias}:
+    delete:
+      operationId: removeNode
+      summary: Revoke a node's token and disconnect it
+      parameters: [{name: alias, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The node is gone, content: {application/json: *alias}}
+        default: *error
+  /v1/usage:
+    get:
+      operationId: getUsage
+      summary: What is left of each account's quota
+      parameters:
+        - {name: target, in: query, schema: {type: string}}
+        - {name: node, in: query, schema: {type: string}}
+        - {name: refresh, in: query, description: Probe even where the reading is recent, schema: {type: boolean}}
+      responses:
+        "200":
+          description: One entry for each account
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [usage]
+                properties: {usage: {type: array, items: {$ref: "#/components/schemas/Account"}}}
+        default: *error
+  /v1/models:
+    get:
+      operationId: listModels
+      summary: The targets, as a vendor lists its models
+      parameters:
+        - &vendor {name: anthropic-version, in: header, description: "Present: Anthropic's shape. Absent: OpenAI's", schema: {type: string}}
+      responses:
+        "200":
+          description: All targets, on one page
+          content:
+            application/json:
+              schema: {type: object, required: [data], properties: {data: {type: array, items: {$ref: "#/components/schemas/Model"}}}}
+        default: &vendor-error {$ref: "#/components/responses/VendorError"}
+  /v1/models/{model}:
+    get:
+      operationId: getModel
+      summary: One target, as a vendor shows a model
+      parameters: [{name: model, in: path, required: true, schema: {type: string}}, *vendor]
+      responses:
+        "200": {description: The target, content: {application/json: {schema: {$ref: "#/components/schemas/Model"}}}}
+        default: *vendor-error
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      summary: A run, asked and answered as OpenAI's chat completions are
+      parameters: [$ref: "#/components/parameters/IdempotencyKey"]
+      requestBody: &vendor-request
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/VendorRequest"}}}
+      responses: &vendor-responses
+        "200":
+          description: The reply in the vendor's shape, or with `stream` its events
+          headers: *run-header
+          content: {application/json: {schema: {type: object}}, text/event-stream: {schema: {type: object}}}
+        default: *vendor-error
+  /v1/messages:
+    post:
+      operationId: createMessage
+      summary: A run, asked and answered as Anthropic's messages are
+      parameters: [$ref: "#/components/parameters/IdempotencyKey"]
+      requestBody: *vendor-request
+      responses: *vendor-responses
+  /healthz:
+    get:
+      operationId: getHealth
+      summary: Liveness
+      security: []
+      responses:
+        "200":
+          description: The API answers
+          content: {application/json: {schema: {type: object, required: [status], properties: {status: {const: ok}}}}}
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: Metrics for Prometheus
+      responses:
+        "200": {description: The text format, content: {text/plain: {schema: {type: string}}}}
+        default: *error
+  /openapi.json:
+    get:
+      operationId: getOpenApi
+      summary: This document
+      responses:
+        "200": {description: OpenAPI 3.1, content: {application/json: {schema: {type: object}}}}
+        default: *error
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    apiKey: {type: apiKey, in: header, name: x-api-key}
+  parameters:
+    IdempotencyKey:
+      {name: Idempotency-Key, in: header, description: The same key and request give the same run, schema: {type: string}}
+    LastEventId:
+      {name: Last-Event-ID, in: header, description: The `seq` of the last event seen, schema: {type: integer, minimum: 0}}
+  responses:
+    Error:
+      description: A refusal
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error:
+                type: object
+                required: [kind, message]
+                properties:
+                  kind: {enum: [invalid, unsupported, unauthorized, not_found, conflict, too_large, unavailable]}
+                  message: {type: string}
+    VendorError:
+      description: A refusal or the run's failure, in the vendor's shape with iop's `kind` added
+      headers:
+        Retry-After: {description: Seconds until there is quota again, schema: {type: integer}}
+        x-should-retry: {description: Whether the same request may help and repeats no work, schema: {type: boolean}}
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error:
+                type: object
+                required: [type, message, kind]
+                properties: {type: {type: string}, message: {type: string}, kind: {type: string}}
+  schemas:
+    NewRun:
+      type: object
+      required: [target, prompt]
+      additionalProperties: false
+      properties:
+        target: {type: string, description: "`adapter/model`, or the model alone where that is unambiguous"}
+        prompt: {type: string}
+        node: {type: [string, "null"], description: Run only on this node}
+        agentic: {type: [boolean, "null"], default: true, description: "False is a chat turn: no tools, files or project context"}
+        system: {type: [string, "null"]}
+        conversation: {type: [string, "null"], description: Runs with the same name share their history}
+        cwd: {type: [string, "null"], description: A folder inside the node's workspace}
+        timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800}
+        metadata: {description: "Any JSON, kept with the run"}
+    Run:
+      type: object
+      required: [id, state, target, node, agentic, conversation, prompt, text, finish, error, usage, metadata, created_at, started_at, ended_at]
+      properties:
+        id: {type: string}
+        state: {enum: [queued, running, complete, failed, cancelled]}
+        target: {type: string}
+        node: {type: [string, "null"]}
+        agentic: {type: boolean}
+        conversation: {type: [string, "null"]}
+        prompt: {type: string}
+        text: {type: string, description: "The final answer, or the text so far"}
+        finish: {enum: [stop, length, tool_calls, null]}
+        error: {oneOf: [$ref: "#/components/schemas/Failure", type: "null"]}
+        usage: {oneOf: [$ref: "#/components/schemas/Tokens", type: "null"]}
+        metadata: {}
+        created_at: &time {type: string, format: date-time}
+        started_at: &optional-time {type: [string, "null"], format: date-time}
+        ended_at: *optional-time
+        waiting_for: {type: string, description: What a queued run waits for}
+    Failure:
+      type: object
+      required: [kind, message]
+      properties:
+        kind: &kind
+          enum: [invalid, unsupported, quota, rate_limited, auth, agent, crashed, interrupted, cancelled, overloaded, unavailable, timeout]
+        message: {type: string}
+        resets_at: *time
+    Tokens:
+      type: object
+      required: [input_tokens, output_tokens, estimated]
+      properties:
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        estimated: {type: boolean, description: "The CLI gave no counts, so these are counts of words"}
+    Event:
+      type: object
+      required: [run, seq, type, at]
+      properties:
+        run: {type: string}
+        seq: {type: integer, minimum: 1}
+        type: {type: string}
+        at: *time
+      oneOf:
+        - properties: {type: {enum: [start, reset]}}
+        - required: [text]
+          properties: {type: {enum: [delta, thinking]}, text: {type: string}}
+        - required: [id, name, input]
+          properties:
+            type: {const: tool_call}
+            id: {type: string}
+            name: {type: string}
+            input: {}
+            caller: {type: boolean, description: One of the caller's own functions}
+        - required: [id, output, failed]
+          properties: {type: {const: tool_result}, id: {type: string}, output: {type: string}, failed: {type: boolean}}
+        - required: [id, tool, input]
+          properties: {type: {const: approval}, id: {type: string}, tool: {type: string}, input: {}}
+        - required: [id, allowed]
+          properties: {type: {const: approval_result}, id: {type: string}, allowed: {type: boolean}}
+        - required: [message]
+          properties: {type: {const: notice}, message: {type: string}}
+        - required: [text, finish, usage]
+          properties:
+            type: {const: complete}
+            text: {type: string}
+            finish: {enum: [stop, length, tool_calls]}
+            usage: {$ref: "#/components/schemas/Tokens"}
+        - required: [kind, message]
+          properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time}
+    Node:
+      type: object
+      required: [alias, online, version, running, targets]
+      properties:
+        alias: {type: string}
+        online: {type: boolean, description: Ready for runs}
+        version: {type: [string, "null"]}
+        running: {type: integer}
+        targets: {type: array, items: {$ref: "#/components/schemas/Target"}}
+        error: {type: string, description: Why the node's last start failed}
+    Target:
+      type: object
+      required: [name, serves, model, cli_version, abilities]
+      properties:
+        name: {type: string}
+        serves: {type: [string, "null"], description: "A further name, which accounts share to be routed between"}
+        model: {type: [string, "null"]}
+        cli_version: {type: [string, "null"]}
+        abilities:
+          type: object
+          properties:
+            chat: {type: boolean}
+            conversations: {type: boolean}
+            functions: {type: boolean, description: Takes the caller's `tools`}
+            model_api: {type: boolean, description: "Takes `tool_choice`, a response format and images"}
+            shared_process: {type: boolean, description: Plain runs take turns on one process and share its history}
+            quota: {type: boolean, description: Its quota can be read}
+    Account:
+      type: object
+      required: [node, target, source, read_at, windows, raw, error]
+      properties:
+        node: {type: string}
+        target: {type: string}
+        source: {enum: [request, screen, run, null]}
+        read_at: *optional-time
+        windows: {type: array, description: Empty where the quota is unknown, items: {$ref: "#/components/schemas/Window"}}
+        raw: {type: [string, "null"], description: What the CLI said}
+        error: {type: [string, "null"], description: Why there is no fresh reading}
+        readable: {type: boolean, description: False where the CLI has no way to tell its quota}
+        spent_until: *optional-time
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        last_quota_error: {type: [object, "null"], properties: {at: *time, message: {type: string}}}
+    Window:
+      type: object
+      required: [label, remaining_percent, resets, resets_at, minutes, model]
+      properties:
+        label: {type: string}
+        remaining_percent: {type: number, minimum: 0, maximum: 100}
+        resets: {type: [string, "null"], description: The reset in the CLI's own words}
+        resets_at: *optional-time
+        minutes: {type: [integer, "null"]}
+        model: {type: [string, "null"], description: The one model that this window counts for}
+    Model:
+      type: object
+      required: [id]
+      properties: {id: {type: string, description: A target}}
+    VendorRequest:
+      type: object
+      description: The vendor's own request body.
+      required: [model, messages]
+      properties:
+        model: {type: string, description: A target}
+        messages: {type: array, items: {type: object}}
+        tools: {type: array, items: {type: object}, description: With none the run is a chat turn}
+        stream: {type: boolean}
