@@ -1,7 +1,7 @@
 //! A small HTTP/1 client over [`Net`], so that it works in the simulation too.
 //!
 //! Each request has a connection of its own and is sent once: whether to repeat one is for the caller
-//! to decide, as are time limits. Dropping a request's future or its response closes the connection.
+//! to decide, as is how long to wait for its answer. Dropping a request's future or its response closes the connection.
 
 pub mod sse;
 mod tls;
@@ -10,6 +10,7 @@ pub use hyper::{Method, StatusCode};
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -21,6 +22,8 @@ use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::host::Net;
+
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -139,11 +142,17 @@ impl Request<'_> {
             .body(Full::new(Bytes::from(body)))
             .map_err(|error| Error::Request(error.to_string()))?;
 
-        let unreachable = |cause| Error::Connect { address: address.clone(), cause };
-        let mut stream = net.connect(address).await.map_err(unreachable)?.stream;
-        if let Some(name) = tls_name {
-            stream = tls::connect(name, stream).await.map_err(unreachable)?;
-        }
+        let connect = async {
+            let stream = net.connect(address).await?.stream;
+            match tls_name {
+                Some(name) => tls::connect(name, stream).await,
+                None => Ok(stream),
+            }
+        };
+        let stream = tokio::time::timeout(CONNECT_TIME_MAX, connect)
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+            .map_err(|cause| Error::Connect { address: address.clone(), cause })?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         Ok(Response { inner: sender.send_request(request).await?, _connection: connection })
