@@ -14,10 +14,14 @@ pub mod edge;
 pub mod host;
 pub mod http;
 pub mod limits;
+mod link;
 pub mod node;
 pub mod run;
+mod store;
 mod strangers;
+mod timers;
 pub mod usage;
+mod wire;
 
 /// The package version and the commit that it was built from.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("IOP_COMMIT"), ")");

@@ -4,7 +4,7 @@
 //! to decide, as is how long to wait for its answer. Dropping a request's future or its response closes the connection.
 
 pub mod sse;
-mod tls;
+pub(crate) mod tls;
 
 pub use hyper::{Method, StatusCode};
 

@@ -27,11 +27,16 @@ fn config() -> io::Result<Arc<ClientConfig>> {
             "this machine has no root certificates; install them, or set SSL_CERT_FILE",
         ));
     }
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the build small")]
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let config = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots)
         .with_no_client_auth();
     Ok(CONFIG.get_or_init(|| Arc::new(config)).clone())
+}
+
+/// The ciphers of all iop's TLS.
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the build small")]
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }

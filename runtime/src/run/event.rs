@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Failure, RunId};
+use super::{ErrorKind, Failure, RunId, State};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -73,6 +73,16 @@ impl Body {
 
     pub fn is_ending(&self) -> bool {
         matches!(self, Self::Complete { .. } | Self::Error(_))
+    }
+
+    /// The state of a run whose latest event this is.
+    pub fn state(&self) -> State {
+        match self {
+            Self::Complete { .. } => State::Complete,
+            Self::Error(Failure { kind: ErrorKind::Cancelled, .. }) => State::Cancelled,
+            Self::Error(_) => State::Failed,
+            _ => State::Running,
+        }
     }
 
     /// The `type` field.

@@ -91,3 +91,26 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
 }
+
+impl Run {
+    pub(crate) fn queued(id: RunId, request: &Request, created_at: Timestamp) -> Self {
+        Self {
+            id,
+            state: State::Queued,
+            target: request.target.clone(),
+            node: None,
+            agentic: request.agentic,
+            conversation: request.conversation.clone(),
+            prompt: request.prompt.clone(),
+            text: String::new(),
+            finish: None,
+            error: None,
+            usage: None,
+            metadata: request.metadata.clone(),
+            created_at,
+            started_at: None,
+            ended_at: None,
+            waiting_for: None,
+        }
+    }
+}

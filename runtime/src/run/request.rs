@@ -75,6 +75,13 @@ impl Request {
         self.agentic && self.conversation.is_none() && self.history.is_empty() && self.functions.is_empty()
     }
 
+    /// True where it asks for what only a model API can do.
+    pub(crate) fn needs_model_api(&self) -> bool {
+        self.tool_choice != ToolChoice::Auto
+            || self.response_schema.is_some()
+            || self.parts().any(|part| matches!(part, Part::Image { .. }))
+    }
+
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
         self.history.iter().flat_map(|message| &message.parts)
     }

@@ -1,0 +1,138 @@
+//! Whole frames, to and from bytes.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, BytesMut};
+use prost::Message;
+
+use super::pb::{self, from_edge, from_node};
+use super::{Dispatch, Events, Frame, FromEdge, FromNode, Hello, Malformed, events};
+use crate::config::Secret;
+use crate::run::{AttemptId, RunId};
+
+impl Frame for FromNode {
+    fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
+        use from_node::Kind;
+        let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
+            Self::Hello(Hello { protocol, token, store_id, version }) => {
+                Kind::Hello(pb::Hello { protocol, token: token.0, store_id, version })
+            }
+            Self::Ready { targets, attempts } => Kind::Ready(pb::Ready {
+                targets: targets.into_iter().map(Into::into).collect(),
+                attempts: attempts.into_iter().map(Into::into).collect(),
+            }),
+            Self::StartFailed(message) => Kind::StartFailed(message),
+            Self::Leaving => Kind::Leaving(pb::Empty {}),
+            Self::Events(Events { attempt, first_seq, bodies, session }) => Kind::Events(pb::Events {
+                attempt: Some(attempt.into()),
+                first_seq,
+                events: bodies.into_iter().map(Into::into).collect(),
+                session,
+            }),
+            Self::Usage { target, reading } => Kind::Usage(events::usage(target, reading)),
+        });
+        put(&pb::FromNode { kind: Some(kind) }, buffer);
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+        use from_node::Kind;
+        Ok(Some(match pb::FromNode::decode(bytes).map_err(Malformed::because)?.kind {
+            None | Some(Kind::Heartbeat(_)) => return Ok(None),
+            Some(Kind::Hello(pb::Hello { protocol, token, store_id, version })) => {
+                Self::Hello(Hello { protocol, token: Secret(token), store_id, version })
+            }
+            Some(Kind::Ready(ready)) => Self::Ready {
+                targets: ready.targets.into_iter().map(Into::into).collect(),
+                attempts: ready.attempts.into_iter().map(Into::into).collect(),
+            },
+            Some(Kind::StartFailed(message)) => Self::StartFailed(message),
+            Some(Kind::Leaving(_)) => Self::Leaving,
+            Some(Kind::Events(frame)) => Self::Events(Events {
+                attempt: required(frame.attempt)?.into(),
+                first_seq: frame.first_seq,
+                bodies: frame.events.into_iter().map(Into::into).collect(),
+                session: frame.session,
+            }),
+            Some(Kind::Usage(usage)) => {
+                Self::Usage { target: usage.target.clone(), reading: events::reading(usage) }
+            }
+        }))
+    }
+}
+
+impl Frame for FromEdge {
+    fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
+        use from_edge::Kind;
+        let at = |attempt: AttemptId, seq| pb::Cursor { attempt: Some(attempt.into()), seq };
+        let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
+            Self::Welcome { alias, setup } => Kind::Welcome(pb::Welcome { alias, ..setup.into() }),
+            Self::Refused { message, try_later } => Kind::Refused(pb::Refused { message, try_later }),
+            Self::Dispatch(Dispatch { attempt, request, resume, cancelled }) => {
+                Kind::Dispatch(pb::Dispatch {
+                    attempt: Some(attempt.into()),
+                    request: Some(Arc::unwrap_or_clone(request).into()),
+                    resume,
+                    cancelled,
+                })
+            }
+            Self::Resume { attempt, cursor } => Kind::Resume(at(attempt, cursor)),
+            Self::Acknowledge { attempt, cursor } => Kind::Acknowledge(at(attempt, cursor)),
+            Self::Release(attempt) => Kind::Release(attempt.into()),
+            Self::Cancel(attempt) => Kind::Cancel(attempt.into()),
+            Self::Decision { attempt, approval, allow } => {
+                Kind::Decision(pb::Decision { attempt: Some(attempt.into()), approval, allow })
+            }
+            Self::Probe { target } => Kind::Probe(target),
+        });
+        put(&pb::FromEdge { kind: Some(kind) }, buffer);
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+        use from_edge::Kind;
+        Ok(Some(match pb::FromEdge::decode(bytes).map_err(Malformed::because)?.kind {
+            None | Some(Kind::Heartbeat(_)) => return Ok(None),
+            Some(Kind::Welcome(welcome)) => {
+                Self::Welcome { alias: welcome.alias.clone(), setup: welcome.try_into()? }
+            }
+            Some(Kind::Refused(pb::Refused { message, try_later })) => Self::Refused { message, try_later },
+            Some(Kind::Dispatch(dispatch)) => Self::Dispatch(Dispatch {
+                attempt: required(dispatch.attempt)?.into(),
+                request: Arc::new(required(dispatch.request)?.try_into()?),
+                resume: dispatch.resume,
+                cancelled: dispatch.cancelled,
+            }),
+            Some(Kind::Resume(at)) => Self::Resume { attempt: required(at.attempt)?.into(), cursor: at.seq },
+            Some(Kind::Acknowledge(at)) => {
+                Self::Acknowledge { attempt: required(at.attempt)?.into(), cursor: at.seq }
+            }
+            Some(Kind::Release(attempt)) => Self::Release(attempt.into()),
+            Some(Kind::Cancel(attempt)) => Self::Cancel(attempt.into()),
+            Some(Kind::Decision(pb::Decision { attempt, approval, allow })) => {
+                Self::Decision { attempt: required(attempt)?.into(), approval, allow }
+            }
+            Some(Kind::Probe(target)) => Self::Probe { target },
+        }))
+    }
+}
+
+fn put(message: &impl Message, buffer: &mut BytesMut) {
+    // The limits on requests and events keep a frame far below 4 GiB.
+    buffer.put_u32(message.encoded_len() as u32);
+    message.encode(buffer).expect("a BytesMut grows as needed");
+}
+
+fn required<T>(field: Option<T>) -> Result<T, Malformed> {
+    field.ok_or_else(|| Malformed::because("a field is missing"))
+}
+
+impl From<AttemptId> for pb::Attempt {
+    fn from(attempt: AttemptId) -> Self {
+        Self { run: attempt.run.0, number: attempt.number }
+    }
+}
+
+impl From<pb::Attempt> for AttemptId {
+    fn from(attempt: pb::Attempt) -> Self {
+        Self { run: RunId(attempt.run), number: attempt.number }
+    }
+}

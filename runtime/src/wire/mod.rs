@@ -1,0 +1,98 @@
+//! The frames of the link. Protobuf's types stay in this module.
+
+mod events;
+mod frames;
+mod request;
+mod setup;
+#[cfg(test)]
+mod tests;
+
+#[allow(clippy::all, reason = "generated")]
+mod pb {
+    include!(concat!(env!("OUT_DIR"), "/iop.link.rs"));
+}
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use crate::config::{NodeSetup, Secret};
+use crate::run::{AttemptId, Body, Request, Target};
+use crate::usage::Reading;
+
+pub const PROTOCOL_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FromNode {
+    Hello(Hello),
+    Ready { targets: Vec<Target>, attempts: Vec<AttemptId> },
+    StartFailed(String),
+    Leaving,
+    Events(Events),
+    Usage { target: String, reading: Result<Reading, String> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FromEdge {
+    Welcome { alias: String, setup: NodeSetup },
+    Refused { message: String, try_later: bool },
+    Dispatch(Dispatch),
+    Resume { attempt: AttemptId, cursor: u64 },
+    Acknowledge { attempt: AttemptId, cursor: u64 },
+    Release(AttemptId),
+    Cancel(AttemptId),
+    Decision { attempt: AttemptId, approval: String, allow: bool },
+    Probe { target: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hello {
+    pub protocol: u32,
+    pub token: Secret,
+    pub store_id: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dispatch {
+    pub attempt: AttemptId,
+    /// What only the edge needs, such as `metadata`, does not cross the link.
+    pub request: Arc<Request>,
+    pub resume: Option<String>,
+    pub cancelled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Events {
+    pub attempt: AttemptId,
+    pub first_seq: u64,
+    pub bodies: Vec<Body>,
+    pub session: Option<String>,
+}
+
+pub trait Frame: Sized + Send {
+    /// `None` is a heartbeat.
+    fn encode(frame: Option<Self>, buffer: &mut BytesMut);
+    /// `None` is a heartbeat, or a kind of frame from a newer peer.
+    fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed>;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the peer sent a frame that this build cannot read ({0}); check that both ends are iop, and upgrade the older"
+)]
+pub struct Malformed(String);
+
+impl Malformed {
+    fn because(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+fn json(text: &str) -> Result<serde_json::Value, Malformed> {
+    serde_json::from_str(text).map_err(Malformed::because)
+}
+
+fn time(milliseconds: Option<i64>) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_millisecond(milliseconds?).ok()
+}

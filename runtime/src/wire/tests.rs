@@ -1,0 +1,184 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use prost::Message as _;
+use serde_json::json;
+
+use super::*;
+use crate::config::{Adapters, CliProfile, ProviderApi, ProviderProfile};
+use crate::run::{
+    Abilities, Approvals, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
+    TokenUsage, ToolChoice,
+};
+use crate::usage::{Source, Window};
+
+fn attempt() -> AttemptId {
+    AttemptId { run: RunId("r".into()), number: 2 }
+}
+
+fn some(text: &str) -> Option<String> {
+    Some(text.to_owned())
+}
+
+fn from_edge() -> Vec<FromEdge> {
+    let cli = CliProfile {
+        args: vec!["-x".into()],
+        env: [("A".into(), some("")), ("B".into(), None)].into(),
+        output_format: some("claude-json"),
+        model: some("opus"),
+        serves: some("cli/any"),
+        persistent: true,
+        approvals: Approvals::Ask,
+        toolless: true,
+        ..CliProfile::agent("claude")
+    };
+    let provider = ProviderProfile {
+        name: "p".into(),
+        api: ProviderApi::Anthropic,
+        base_url: "http://localhost".into(),
+        model: "m".into(),
+        api_key_env: some("KEY"),
+        serves: some("provider/any"),
+    };
+    let adapters = Some(Adapters { mock: true, cli: vec![cli], provider: vec![provider] });
+    let parts = vec![
+        Part::Text { text: "안녕".into() },
+        Part::Image { url: "data:".into() },
+        Part::Call { id: "c".into(), name: "f".into(), input: json!({"a": 1}) },
+        Part::Result { id: "c".into(), output: "o".into(), failed: true },
+    ];
+    let request = Request {
+        agentic: false,
+        system: some("s"),
+        conversation: some("c"),
+        cwd: some("d"),
+        timeout_sec: Some(7),
+        history: vec![Message { role: Role::Assistant, parts }],
+        functions: vec![Function { name: "f".into(), description: "d".into(), parameters: json!({}) }],
+        tool_choice: ToolChoice::Function("f".into()),
+        response_schema: Some(json!({"type": "object"})),
+        sampling: Sampling {
+            max_tokens: Some(5),
+            temperature: Some(0.5),
+            top_p: Some(1.0),
+            stop: vec!["x".into()],
+        },
+        ..Request::new("cli/claude", "hello")
+    };
+    vec![
+        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } },
+        FromEdge::Refused { message: "no".into(), try_later: true },
+        FromEdge::Dispatch(Dispatch {
+            attempt: attempt(),
+            request: request.into(),
+            resume: some("s"),
+            cancelled: true,
+        }),
+        FromEdge::Resume { attempt: attempt(), cursor: 3 },
+        FromEdge::Acknowledge { attempt: attempt(), cursor: 4 },
+        FromEdge::Release(attempt()),
+        FromEdge::Cancel(attempt()),
+        FromEdge::Decision { attempt: attempt(), approval: "1".into(), allow: true },
+        FromEdge::Probe { target: "cli/claude".into() },
+    ]
+}
+
+fn from_node() -> Vec<FromNode> {
+    let resets_at = time(Some(1_800_000_000_000));
+    let bodies = vec![
+        Body::Start,
+        Body::delta("d"),
+        Body::Reset,
+        Body::Thinking { text: "t".into() },
+        Body::ToolCall { id: "1".into(), name: "f".into(), input: json!([1]), caller: true },
+        Body::ToolResult { id: "1".into(), output: "o".into(), failed: true },
+        Body::Approval { id: "2".into(), tool: "Bash".into(), input: json!({}) },
+        Body::ApprovalResult { id: "2".into(), allowed: true },
+        Body::notice("n"),
+        Body::Complete { text: String::new(), finish: Finish::Length, usage: TokenUsage::counted(1, 2) },
+        Body::Error(Failure { resets_at, ..Failure::new(ErrorKind::RateLimited, "slow") }),
+    ];
+    let abilities = Abilities { chat: true, functions: true, shared_process: true, ..Abilities::default() };
+    let target = Target {
+        name: "cli/a".into(),
+        serves: some("cli/b"),
+        model: some("m"),
+        cli_version: some("1"),
+        abilities,
+    };
+    let window = Window {
+        label: "l".into(),
+        remaining_percent: 9.5,
+        resets: some("soon"),
+        resets_at,
+        minutes: Some(300),
+        model: some("m"),
+    };
+    let reading = Reading { source: Source::Screen, windows: vec![window], raw: some("raw") };
+    vec![
+        FromNode::Hello(Hello {
+            protocol: 1,
+            token: Secret("t".into()),
+            store_id: "s".into(),
+            version: "v".into(),
+        }),
+        FromNode::Ready { targets: vec![target], attempts: vec![attempt()] },
+        FromNode::StartFailed("why".into()),
+        FromNode::Leaving,
+        FromNode::Events(Events { attempt: attempt(), first_seq: 5, bodies, session: some("s") }),
+        FromNode::Usage { target: "cli/a".into(), reading: Ok(reading) },
+        FromNode::Usage { target: "cli/a".into(), reading: Err("late".into()) },
+    ]
+}
+
+fn payload<F: Frame>(frame: Option<F>) -> Vec<u8> {
+    let mut buffer = BytesMut::new();
+    F::encode(frame, &mut buffer);
+    assert_eq!(buffer[..4], u32::try_from(buffer.len() - 4).unwrap().to_be_bytes());
+    buffer[4..].to_vec()
+}
+
+/// Checks that each frame comes back whole, and gives the bytes, which released peers rely on.
+fn round_trip<F: Frame + Clone + PartialEq + std::fmt::Debug>(frames: Vec<F>) -> String {
+    let lines = frames.into_iter().map(Some).chain([None]).map(|frame| {
+        let bytes = payload(frame.clone());
+        assert_eq!(F::decode(&bytes).unwrap(), frame);
+        hex::encode(bytes) + "\n"
+    });
+    lines.collect()
+}
+
+#[test]
+fn every_frame_keeps_its_bytes() {
+    insta::assert_snapshot!(round_trip(from_edge()) + "\n" + &round_trip(from_node()));
+}
+
+#[test]
+fn a_request_without_the_flag_is_agentic() {
+    assert!(Request::try_from(pb::Request::default()).unwrap().agentic);
+    assert!(serde_json::from_str::<Request>("{}").unwrap().agentic);
+}
+
+#[test]
+fn what_a_newer_peer_adds_is_skipped_but_keeps_its_number() {
+    let field_99 = [0x9a, 0x06, 0x00];
+    assert_eq!(FromEdge::decode(&field_99).unwrap(), None);
+    assert_eq!(Body::from(pb::Event::decode(&field_99[..]).unwrap()).name(), "notice");
+    assert_eq!("brand_new".parse(), Ok(ErrorKind::Agent));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_frame_is_refused_or_read_consistently(at: prop::sample::Index, byte: u8) {
+        fn check<F: Frame + Clone + PartialEq + std::fmt::Debug>(frame: F, at: prop::sample::Index, byte: u8) {
+            let mut bytes = payload(Some(frame));
+            *at.get_mut(&mut bytes) = byte;
+            if let Ok(read) = F::decode(&bytes) {
+                assert_eq!(F::decode(&payload(read.clone())).unwrap().is_some(), read.is_some());
+            }
+        }
+        from_edge().into_iter().for_each(|frame| check(frame, at, byte));
+        from_node().into_iter().for_each(|frame| check(frame, at, byte));
+    }
+}
