@@ -1,0 +1,367 @@
+//! The node's decisions, as a state machine: an input and the time go in, effects come out.
+//!
+//! An attempt is committed before it is spawned. Its events are sent at once, and saved only if
+//! the edge has not acknowledged them soon after: the edge's commit is the one that readers rely
+//! on, and a run whose node died ends as `interrupted` whatever was saved.
+
+mod outbox;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::debug;
+
+use self::outbox::Outbox;
+use crate::adapter::Decision;
+use crate::limits::{EVENT_BYTES_MAX, MIB, OUTPUT_BYTES_MAX};
+use crate::run::{AttemptId, Body, ErrorKind, Failure, State, Target};
+use crate::store::node::{Held, Write};
+use crate::timers::Timers;
+use crate::wire::{Dispatch, Events, FromEdge, FromNode};
+
+/// Longer than an edge takes to acknowledge, so that a healthy link costs the node no second sync.
+const SAVE_DELAY: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub enum Input {
+    /// The edge has welcomed the node, and its adapters have started.
+    Ready {
+        targets: Vec<Target>,
+        approval_timeout: Duration,
+    },
+    Disconnected,
+    Frame(FromEdge),
+    /// The answer to [`Effect::Claim`]: whether the attempt was new to the store.
+    Claimed {
+        attempt: AttemptId,
+        first: Result<bool, String>,
+    },
+    Event {
+        attempt: AttemptId,
+        body: Body,
+        cost: usize,
+    },
+    Session {
+        attempt: AttemptId,
+        id: String,
+    },
+    Shutdown,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Send(FromNode),
+    Claim(AttemptId),
+    Write(Write),
+    Spawn(Dispatch),
+    Stop(AttemptId),
+    Decide(AttemptId, Decision),
+    GiveRoom(AttemptId, usize),
+    /// A `start` or an ending, for whoever watches the node.
+    Announce(Body),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    TimeLimit(AttemptId, Duration),
+    Approval(AttemptId, String),
+    Save,
+}
+
+#[derive(Debug, Default)]
+struct Attempt {
+    /// Present while the store is asked whether it is new.
+    unclaimed: Option<Dispatch>,
+    time_limit: Duration,
+    outbox: Outbox,
+    session: Option<String>,
+    output_bytes: usize,
+    approvals: BTreeSet<String>,
+    /// Why it was told to stop. This is its ending, whatever the adapter then says.
+    stopping: Option<Failure>,
+    released: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Core {
+    attempts: BTreeMap<AttemptId, Attempt>,
+    unsent: BTreeSet<AttemptId>,
+    unsaved: BTreeSet<AttemptId>,
+    /// Releases, which can wait for the next commit.
+    deferred: Vec<Write>,
+    timers: Timers<Timer>,
+    approval_timeout: Duration,
+    online: bool,
+    leaving: bool,
+    effects: Vec<Effect>,
+}
+
+impl Core {
+    pub fn new(now: Instant, held: Vec<Held>) -> Self {
+        let mut core = Self::default();
+        for Held { attempt: id, session, events } in held {
+            let attempt = Attempt { outbox: Outbox::restored(events), session, ..Attempt::default() };
+            core.attempts.insert(id.clone(), attempt);
+            let message =
+                "the node stopped during the run; it was not started again, since it may have made changes";
+            core.end(now, &id, Body::Error(Failure::new(ErrorKind::Interrupted, message)));
+        }
+        core
+    }
+
+    pub fn step(&mut self, now: Instant, input: Input) {
+        match input {
+            Input::Ready { .. } if self.leaving => {}
+            Input::Ready { targets, approval_timeout } => {
+                (self.online, self.approval_timeout) = (true, approval_timeout);
+                let attempts = self.attempts.keys().cloned().collect();
+                self.effects.push(Effect::Send(FromNode::Ready { targets, attempts }));
+            }
+            Input::Disconnected => {
+                self.online = false;
+                self.attempts.values_mut().for_each(|attempt| attempt.outbox.pause());
+            }
+            Input::Frame(frame) if self.online => self.on_frame(now, frame),
+            Input::Frame(_) => {}
+            Input::Claimed { attempt, first } => self.on_claimed(now, &attempt, first),
+            Input::Event { attempt, body, .. } if body.is_ending() => self.end(now, &attempt, body),
+            Input::Event { attempt, body, cost } => self.on_event(now, &attempt, body, cost),
+            Input::Session { attempt: id, id: session } => {
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    attempt.session = Some(session);
+                }
+            }
+            Input::Shutdown => {
+                self.leaving = true;
+                self.effects.push(Effect::Send(FromNode::Leaving));
+                for id in self.attempts.keys().cloned().collect::<Vec<_>>() {
+                    self.stop(
+                        &id,
+                        Failure::new(ErrorKind::Interrupted, "the node was shut down during the run"),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Fires the timers that are due, and gives what is to be done since the last call. Text that
+    /// came between two calls is merged.
+    pub fn effects(&mut self, now: Instant) -> Vec<Effect> {
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::TimeLimit(id, limit) => {
+                    debug!(path = "time limit", run = %id.run);
+                    let seconds = limit.as_secs();
+                    let message =
+                        format!("the run reached its time limit of {seconds} s; ask for a longer one");
+                    self.stop(&id, Failure::new(ErrorKind::Timeout, message));
+                }
+                Timer::Approval(id, approval) => {
+                    debug!(path = "approval expired", run = %id.run);
+                    self.decide(now, &id, approval, false);
+                }
+                Timer::Save => self.save(),
+            }
+        }
+        for id in std::mem::take(&mut self.unsent) {
+            let Some(attempt) = self.attempts.get_mut(&id) else { continue };
+            while let Some((first_seq, bodies)) = attempt.outbox.take_unsent() {
+                let events =
+                    Events { attempt: id.clone(), first_seq, bodies, session: attempt.session.clone() };
+                self.effects.push(Effect::Send(FromNode::Events(events)));
+            }
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub fn has_running(&self) -> bool {
+        self.attempts.values().any(|attempt| attempt.outbox.ending().is_none())
+    }
+
+    /// True if the edge is there to take endings that it has not stored yet.
+    pub fn is_delivering(&self) -> bool {
+        self.online && !self.attempts.is_empty()
+    }
+
+    /// Writes all that is not saved yet.
+    pub fn save(&mut self) {
+        for id in std::mem::take(&mut self.unsaved) {
+            let Some(Attempt { outbox, session, .. }) = self.attempts.get_mut(&id) else { continue };
+            let held = Held { attempt: id, session: session.clone(), events: outbox.take_unsaved() };
+            if !held.events.is_empty() {
+                let state = outbox.ending().map_or(State::Running, Body::state);
+                self.effects.push(Effect::Write(Write::Save {
+                    held,
+                    state,
+                    acknowledged: outbox.acknowledged(),
+                }));
+            }
+        }
+        self.effects.extend(self.deferred.drain(..).map(Effect::Write));
+    }
+
+    fn on_frame(&mut self, now: Instant, frame: FromEdge) {
+        match frame {
+            FromEdge::Dispatch(dispatch) => self.on_dispatch(dispatch),
+            FromEdge::Resume { attempt: id, cursor } => {
+                self.acknowledge(&id, cursor);
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    attempt.outbox.resume();
+                    self.unsent.insert(id);
+                }
+            }
+            FromEdge::Acknowledge { attempt, cursor } => self.acknowledge(&attempt, cursor),
+            FromEdge::Release(id) => {
+                self.stop(&id, Failure::new(ErrorKind::Interrupted, "the edge has ended the run"));
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    attempt.released = true;
+                    attempt.outbox.pause();
+                }
+                self.forget_if_done(now, &id);
+            }
+            FromEdge::Cancel(id) => self.stop(&id, Failure::cancelled()),
+            FromEdge::Decision { attempt, approval, allow } => self.decide(now, &attempt, approval, allow),
+            FromEdge::Welcome { .. } | FromEdge::Refused { .. } | FromEdge::Probe { .. } => {}
+        }
+    }
+
+    /// One that comes during shutdown is left alone: the edge sends it again when the node is back.
+    fn on_dispatch(&mut self, dispatch: Dispatch) {
+        if self.leaving || self.attempts.contains_key(&dispatch.attempt) {
+            return;
+        }
+        let id = dispatch.attempt.clone();
+        let mut attempt = Attempt {
+            time_limit: dispatch.request.time_limit(),
+            stopping: dispatch.cancelled.then(Failure::cancelled),
+            unclaimed: Some(dispatch),
+            ..Attempt::default()
+        };
+        attempt.outbox.resume();
+        self.attempts.insert(id.clone(), attempt);
+        self.effects.extend(self.deferred.drain(..).map(Effect::Write));
+        self.effects.push(Effect::Claim(id));
+    }
+
+    fn on_claimed(&mut self, now: Instant, id: &AttemptId, first: Result<bool, String>) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let Some(dispatch) = attempt.unclaimed.take() else { return };
+        let failure = match (first, attempt.stopping.take()) {
+            (Ok(true), None) => {
+                self.timers.start(Timer::TimeLimit(id.clone(), attempt.time_limit), now + attempt.time_limit);
+                self.effects.extend([Effect::Spawn(dispatch), Effect::Announce(Body::Start)]);
+                return self.push(now, id, Body::Start, 0);
+            }
+            (Ok(false), _) => Failure::new(
+                ErrorKind::Interrupted,
+                "the node has had this run before, and will not repeat it",
+            ),
+            (_, Some(stop)) => {
+                debug!(path = "stopped before its start", run = %id.run);
+                stop
+            }
+            (Err(cause), None) => {
+                debug!(path = "claim failed", run = %id.run);
+                let message = format!(
+                    "the node could not store the run, so it did not start it: {cause}; check its disk"
+                );
+                Failure::new(ErrorKind::Unavailable, message)
+            }
+        };
+        self.end(now, id, Body::Error(failure));
+    }
+
+    fn on_event(&mut self, now: Instant, id: &AttemptId, body: Body, cost: usize) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let bytes = body.size_bytes();
+        attempt.output_bytes += bytes;
+        if bytes > EVENT_BYTES_MAX || attempt.output_bytes > OUTPUT_BYTES_MAX {
+            let (what, limit) = if bytes > EVENT_BYTES_MAX {
+                ("one event", EVENT_BYTES_MAX)
+            } else {
+                ("output", OUTPUT_BYTES_MAX)
+            };
+            let message =
+                format!("the run passed the limit of {} MiB on {what}; have it write to a file", limit / MIB);
+            return self.stop(id, Failure::new(ErrorKind::Agent, message));
+        }
+        if let Body::Approval { id: approval, .. } = &body {
+            attempt.approvals.insert(approval.clone());
+            self.timers.start(Timer::Approval(id.clone(), approval.clone()), now + self.approval_timeout);
+        }
+        self.push(now, id, body, cost);
+    }
+
+    fn decide(&mut self, now: Instant, id: &AttemptId, approval: String, allow: bool) {
+        let Some(attempt) = self.attempts.get_mut(id).filter(|attempt| attempt.stopping.is_none()) else {
+            return;
+        };
+        if attempt.approvals.remove(&approval) {
+            self.effects.push(Effect::Decide(id.clone(), Decision { approval: approval.clone(), allow }));
+            self.close_approval(now, id, approval, allow);
+        }
+    }
+
+    fn close_approval(&mut self, now: Instant, id: &AttemptId, approval: String, allowed: bool) {
+        self.timers.cancel(&Timer::Approval(id.clone(), approval.clone()));
+        self.push(now, id, Body::ApprovalResult { id: approval, allowed }, 0);
+    }
+
+    fn stop(&mut self, id: &AttemptId, why: Failure) {
+        if let Some(attempt) = self.attempts.get_mut(id)
+            && attempt.stopping.is_none()
+            && attempt.outbox.ending().is_none()
+        {
+            attempt.stopping = Some(why);
+            self.effects.push(Effect::Stop(id.clone()));
+        }
+    }
+
+    fn end(&mut self, now: Instant, id: &AttemptId, ending: Body) {
+        let Some(attempt) = self.attempts.get_mut(id).filter(|attempt| attempt.outbox.ending().is_none())
+        else {
+            return;
+        };
+        let ending = attempt.stopping.take().map_or(ending, Body::Error);
+        self.timers.cancel(&Timer::TimeLimit(id.clone(), attempt.time_limit));
+        for approval in std::mem::take(&mut attempt.approvals) {
+            self.close_approval(now, id, approval, false);
+        }
+        self.effects.push(Effect::Announce(ending.clone()));
+        self.push(now, id, ending, 0);
+        self.forget_if_done(now, id);
+    }
+
+    fn push(&mut self, now: Instant, id: &AttemptId, body: Body, cost: usize) {
+        let Some(attempt) = self.attempts.get_mut(id).filter(|attempt| attempt.outbox.ending().is_none())
+        else {
+            return;
+        };
+        attempt.outbox.push(body, cost);
+        self.unsent.insert(id.clone());
+        self.unsaved.insert(id.clone());
+        self.timers.start(Timer::Save, now + SAVE_DELAY);
+    }
+
+    fn acknowledge(&mut self, id: &AttemptId, cursor: u64) {
+        if let Some(attempt) = self.attempts.get_mut(id) {
+            self.effects.push(Effect::GiveRoom(id.clone(), attempt.outbox.acknowledge(cursor)));
+        }
+    }
+
+    fn forget_if_done(&mut self, now: Instant, id: &AttemptId) {
+        let released = self.attempts.get(id).filter(|attempt| attempt.released);
+        if let Some(state) = released.and_then(|attempt| attempt.outbox.ending()).map(Body::state) {
+            self.attempts.remove(id);
+            self.deferred.push(Write::Release { attempt: id.clone(), state });
+            self.timers.start(Timer::Save, now + SAVE_DELAY);
+        }
+    }
+}
