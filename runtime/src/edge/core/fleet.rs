@@ -1,0 +1,318 @@
+//! Nodes and their links.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tracing::{debug, info, warn};
+
+use super::{Approval, Core, LinkId, Timer, attempt_id, token_index};
+use crate::adapter::declared_targets;
+use crate::config::{Adapters, NodeEntry, NodeSetup, Secret};
+use crate::edge::{Refusal, RefusalKind};
+use crate::host::Now;
+use crate::run::{AttemptId, ErrorKind, Failure, NodeStatus, RunId, Target};
+use crate::store::edge::{NodeRecord, Write};
+use crate::wire::{FromEdge, FromNode, Hello, PROTOCOL_VERSION};
+
+pub struct Node {
+    pub token_digest: Vec<u8>,
+    pub setup: NodeSetup,
+    pub record: NodeRecord,
+    pub link: Option<Link>,
+    /// The runs of its live attempts.
+    pub runs: BTreeSet<RunId>,
+    /// How many of those each target has.
+    pub load: BTreeMap<String, usize>,
+    /// The targets whose one shared process has a run.
+    pub busy: BTreeMap<String, RunId>,
+    error: Option<String>,
+}
+
+pub struct Link {
+    id: LinkId,
+    pub store_id: String,
+    phase: Phase,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Starting,
+    Ready,
+    Leaving,
+}
+
+impl Node {
+    pub fn ready_link(&self) -> Option<LinkId> {
+        self.link.as_ref().filter(|link| link.phase != Phase::Starting).map(|link| link.id)
+    }
+
+    pub fn target(&self, name: &str) -> Option<&Target> {
+        self.record.targets.iter().find(|target| target.name == name)
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.phase == Phase::Ready)
+    }
+}
+
+impl Core {
+    pub(super) fn restore_nodes(
+        &mut self,
+        configured: &[NodeEntry],
+        mut stored: BTreeMap<String, NodeRecord>,
+    ) {
+        for NodeEntry { alias, token, setup } in configured {
+            let record = NodeRecord { token_digest: None, ..stored.remove(alias).unwrap_or_default() };
+            self.enrol(alias.clone(), token.digest(), setup.clone(), record);
+        }
+        for (alias, record) in stored {
+            if let Some(Ok(digest)) = record.token_digest.as_ref().map(hex::decode) {
+                self.enrol(alias, digest, NodeSetup::default(), record);
+            }
+        }
+    }
+
+    fn enrol(&mut self, alias: String, token_digest: Vec<u8>, setup: NodeSetup, mut record: NodeRecord) {
+        if setup.adapters.is_some() || record.targets.is_empty() {
+            let surely_found = Adapters { mock: true, ..Adapters::default() };
+            let mut declared = declared_targets(setup.adapters.as_ref().unwrap_or(&surely_found));
+            for target in &mut declared {
+                let seen = record.targets.iter().find(|seen| seen.name == target.name);
+                target.cli_version = seen.and_then(|seen| seen.cli_version.clone());
+            }
+            record.targets = declared;
+        }
+        self.tokens.insert(token_index(&token_digest), alias.clone());
+        let (runs, load, busy) = Default::default();
+        self.nodes
+            .insert(alias, Node { token_digest, setup, record, link: None, runs, load, busy, error: None });
+    }
+
+    pub fn add_node(&mut self, alias: &str, token: &Secret) -> Result<(), Refusal> {
+        let is_fit = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        if !alias.starts_with(char::is_alphanumeric) || alias.len() > 64 || !alias.chars().all(is_fit) {
+            let rule =
+                "an alias is up to 64 letters, digits, `-`, `_` and `.`, and starts with a letter or digit";
+            return Err(RefusalKind::Invalid.because(rule));
+        }
+        if self.nodes.contains_key(alias) {
+            return Err(RefusalKind::Conflict
+                .because(format!("there is a node {alias}; remove it, or choose another alias")));
+        }
+        let record = NodeRecord { token_digest: Some(hex::encode(token.digest())), ..NodeRecord::default() };
+        self.effects.writes.push(Write::Node { alias: alias.to_owned(), record: record.clone() });
+        self.enrol(alias.to_owned(), token.digest(), NodeSetup::default(), record);
+        Ok(())
+    }
+
+    pub fn remove_node(&mut self, now: Now, alias: &str) -> Result<(), Refusal> {
+        let node = self.node(alias)?;
+        if node.record.token_digest.is_none() {
+            let message = format!(
+                "node {alias} is in the edge's configuration file; remove it there, and restart the edge"
+            );
+            return Err(RefusalKind::Conflict.because(message));
+        }
+        let (index, link) = (token_index(&node.token_digest), node.link.as_ref().map(|link| link.id));
+        if let Some(link) = link {
+            self.disconnected(now, link);
+            self.refuse(link, "its token was revoked by `iop remove-node`".into(), false);
+        }
+        self.interrupt_runs(now, alias, |_| true, &format!("node {alias} was removed during the run"));
+        self.timers.cancel(&Timer::Lost(alias.to_owned()));
+        self.tokens.remove(&index);
+        self.nodes.remove(alias);
+        self.accounts.remove(alias);
+        self.probe_errors.retain(|account, _| account.node != alias);
+        self.effects.writes.push(Write::RemoveNode(alias.to_owned()));
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> Vec<NodeStatus> {
+        let status = |(alias, node): (&String, &Node)| NodeStatus {
+            alias: alias.clone(),
+            online: node.is_online(),
+            version: node.record.version.clone(),
+            running: node.runs.len(),
+            targets: node.record.targets.clone(),
+            error: node.error.clone(),
+        };
+        self.nodes.iter().map(status).collect()
+    }
+
+    pub(super) fn node(&self, alias: &str) -> Result<&Node, Refusal> {
+        let unknown = || {
+            RefusalKind::NotFound.because(format!("there is no node `{alias:.64}`; `iop nodes` lists them"))
+        };
+        self.nodes.get(alias).ok_or_else(unknown)
+    }
+
+    /// Welcomes a new link, and says so, or refuses it.
+    pub fn hello(&mut self, now: Now, link: LinkId, hello: Hello, loopback: bool) -> bool {
+        let admitted = self.admit(&hello, loopback);
+        let alias = match admitted {
+            Ok(alias) => alias,
+            Err((message, try_later)) => {
+                debug!("refused a node: {message}");
+                self.refuse(link, message, try_later);
+                return false;
+            }
+        };
+        if let Some(old) = self.nodes[&alias].link.as_ref().map(|old| old.id) {
+            debug!(path = "link replaced", node = alias);
+            self.disconnected(now, old);
+        }
+        let message = format!("node {alias} came back with another store, which does not know the run");
+        self.interrupt_runs(now, &alias, |store| store != hello.store_id, &message);
+
+        let node = self.nodes.get_mut(&alias).expect("admitted");
+        node.link = Some(Link { id: link, store_id: hello.store_id, phase: Phase::Starting });
+        if node.record.version.as_ref() != Some(&hello.version) {
+            node.record.version = Some(hello.version);
+            self.effects.writes.push(Write::Node { alias: alias.clone(), record: node.record.clone() });
+        }
+        self.effects
+            .frames
+            .push((link, Some(FromEdge::Welcome { alias: alias.clone(), setup: node.setup.clone() })));
+        self.links.insert(link, alias);
+        true
+    }
+
+    /// The node's alias, or why it is refused and whether it may try later.
+    fn admit(&self, hello: &Hello, loopback: bool) -> Result<String, (String, bool)> {
+        let Some(alias) = self.node_with_token(&hello.token) else {
+            return Err((
+                "no node has this token; check `token`, or get a new one from `iop add-node`".into(),
+                false,
+            ));
+        };
+        if hello.token.0 == Secret::PLACEHOLDER && !loopback {
+            return Err((
+                "its token is accepted on loopback only; give the node one of its own".into(),
+                false,
+            ));
+        }
+        if hello.protocol != PROTOCOL_VERSION {
+            let theirs = hello.protocol;
+            return Err((
+                format!("it speaks protocol {theirs} and the edge {PROTOCOL_VERSION}; upgrade the older"),
+                false,
+            ));
+        }
+        if self.nodes[alias].link.as_ref().is_some_and(|link| link.store_id != hello.store_id) {
+            debug!(path = "second store told to wait", node = alias);
+            return Err((
+                format!("another node with the token of {alias} is online; give each node its own"),
+                true,
+            ));
+        }
+        Ok(alias.clone())
+    }
+
+    fn refuse(&mut self, link: LinkId, message: String, try_later: bool) {
+        // The refusal goes before any closing that is already planned.
+        self.effects.frames.retain(|(other, frame)| *other != link || frame.is_some());
+        self.effects.frames.extend([(link, Some(FromEdge::Refused { message, try_later })), (link, None)]);
+    }
+
+    pub fn disconnected(&mut self, now: Now, link: LinkId) {
+        self.effects.frames.push((link, None));
+        let Some(alias) = self.links.remove(&link) else { return };
+        let node = self.nodes.get_mut(&alias).expect("a link's node exists");
+        if node.ready_link().is_some() {
+            info!("node {alias} is offline");
+        }
+        node.link = None;
+        if !node.runs.is_empty() {
+            self.timers.start(Timer::Lost(alias.clone()), now.mono + self.lost_after);
+        }
+        self.abandon_probes(&alias);
+        self.reroute = true;
+    }
+
+    pub fn frame(&mut self, now: Now, link: LinkId, frame: FromNode) {
+        let Some(alias) = self.links.get(&link).cloned() else {
+            return debug!(path = "frame from an old link");
+        };
+        let node = self.nodes.get_mut(&alias).expect("a link's node exists");
+        let phase = &mut node.link.as_mut().expect("a link's node has it").phase;
+        match frame {
+            FromNode::Ready { targets, attempts } if *phase == Phase::Starting => {
+                *phase = Phase::Ready;
+                self.on_ready(now, &alias, targets, attempts.into_iter().collect());
+            }
+            FromNode::StartFailed(message) => {
+                warn!("node {alias} failed to start: {}", message.escape_debug());
+                node.error = Some(message);
+            }
+            FromNode::Leaving if *phase == Phase::Ready => *phase = Phase::Leaving,
+            FromNode::Events(events) if *phase != Phase::Starting => self.on_events(now, &alias, events),
+            FromNode::Usage { target, reading } => self.on_usage(now, &alias, target, reading),
+            _ => {}
+        }
+    }
+
+    /// Tells the node all that it may have missed. `known` is what it has.
+    fn on_ready(&mut self, now: Now, alias: &str, targets: Vec<Target>, mut known: BTreeSet<AttemptId>) {
+        info!("node {alias} is online");
+        let node = self.nodes.get_mut(alias).expect("a link's node exists");
+        node.error = None;
+        if node.record.targets != targets {
+            node.record.targets = targets;
+            self.effects.writes.push(Write::Node { alias: alias.to_owned(), record: node.record.clone() });
+        }
+        self.timers.cancel(&Timer::Lost(alias.to_owned()));
+        self.reroute = true;
+
+        for id in node.runs.clone() {
+            let run = &self.runs[&id];
+            let live = run.live_attempt().expect("a node's runs have live attempts");
+            let (attempt, cursor) = (attempt_id(&id, live), live.cursor);
+            if known.remove(&attempt) {
+                debug!(path = "resumed", run = %id);
+                let mut missed = vec![FromEdge::Resume { attempt: attempt.clone(), cursor }];
+                missed.extend(run.cancelled.then(|| FromEdge::Cancel(attempt.clone())));
+                missed.extend(run.approvals.iter().filter_map(|(approval, state)| match *state {
+                    Approval::Answered { allow } => Some(FromEdge::Decision {
+                        attempt: attempt.clone(),
+                        approval: approval.clone(),
+                        allow,
+                    }),
+                    _ => None,
+                }));
+                missed.into_iter().for_each(|frame| self.send(alias, frame));
+            } else if cursor == 0 {
+                debug!(path = "dispatched again", run = %id);
+                self.send_dispatch(&id);
+            } else {
+                let message =
+                    format!("node {alias} no longer knows the run; its store may have been restored");
+                self.fail(now, &id, Failure::new(ErrorKind::Interrupted, message));
+            }
+        }
+        for attempt in known {
+            debug!(path = "released on return", run = %attempt.run);
+            self.send(alias, FromEdge::Release(attempt));
+        }
+    }
+
+    pub(super) fn give_up_on_node(&mut self, now: Now, alias: &str) {
+        debug!(path = "node lost", node = alias);
+        let seconds = self.lost_after.as_secs();
+        self.interrupt_runs(
+            now,
+            alias,
+            |_| true,
+            &format!("node {alias} has been away for {seconds} s (`lost_after_sec`)"),
+        );
+    }
+
+    /// Ends the node's runs that were given to a store that `is_gone`.
+    fn interrupt_runs(&mut self, now: Now, alias: &str, is_gone: impl Fn(&str) -> bool, message: &str) {
+        for id in self.nodes.get(alias).map(|node| node.runs.clone()).unwrap_or_default() {
+            if self.runs[&id].live_attempt().is_some_and(|attempt| is_gone(&attempt.node_store)) {
+                debug!(path = "interrupted by the edge", run = %id);
+                self.fail(now, &id, Failure::new(ErrorKind::Interrupted, message));
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What an account's record says of its quota at a given time.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::run::{ErrorKind, Failure, Target};
+use crate::store::edge::Account;
+use crate::usage::Window;
+
+/// How long a spent account rests when nobody has said when it resets.
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_mins(5);
+/// Where unknown quota ranks: after an account known to be fresh, before one known to be low.
+const UNKNOWN_PERCENT: f64 = 50.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spent {
+    pub until: Timestamp,
+    /// False where `until` is only when to look again.
+    pub is_reset: bool,
+}
+
+/// The percentage left in the account's tightest window, unless it is spent.
+pub fn left(account: Option<&Account>, target: &Target, now: Timestamp) -> Result<f64, Spent> {
+    let Some(account) = account else { return Ok(UNKNOWN_PERCENT) };
+    let windows =
+        || account.reading.iter().flat_map(|reading| &reading.windows).filter(|w| counts_for(w, target));
+    let spent = |resets_at: Option<Timestamp>, seen_at: Option<Timestamp>| match resets_at {
+        Some(until) => Some(Spent { until, is_reset: true }),
+        // A clock that was set back must not make the rest longer.
+        None => Some(Spent {
+            until: seen_at.filter(|at| *at <= now)?.checked_add(LOOK_AGAIN).ok()?,
+            is_reset: false,
+        }),
+    };
+    let refused_at = account.last_quota_error.as_ref().map(|error| error.at);
+    let empty = windows().filter(|window| is_empty(window));
+    let reasons =
+        empty.map(|window| spent(window.resets_at.filter(|at| Some(*at) > account.read_at), account.read_at));
+    let reasons = reasons.chain(account.spent.then(|| spent(account.resets_at, refused_at)));
+    if let Some(spent) =
+        reasons.flatten().filter(|spent| spent.until > now).max_by_key(|spent| (spent.is_reset, spent.until))
+    {
+        return Err(spent);
+    }
+    let percent = |window: &Window| match window.resets_at {
+        Some(at) if at <= now => 100.0,
+        _ => window.remaining_percent,
+    };
+    Ok(windows().map(percent).min_by(f64::total_cmp).unwrap_or(UNKNOWN_PERCENT))
+}
+
+pub fn shows_room(windows: &[Window], target: &Target) -> bool {
+    let mut windows = windows.iter().filter(|window| counts_for(window, target)).peekable();
+    windows.peek().is_some() && !windows.any(is_empty)
+}
+
+pub fn refusal(target: &str, spent: Spent) -> Failure {
+    let until = if spent.is_reset { "it resets at" } else { "iop will look again at" };
+    let message = format!("the quota of {target} is spent; {until} {:.0}", spent.until);
+    Failure { resets_at: Some(spent.until), ..Failure::new(ErrorKind::Quota, message) }
+}
+
+fn is_empty(window: &Window) -> bool {
+    window.remaining_percent <= 0.0
+}
+
+/// A window for `Opus` counts for a profile whose model is `claude-opus-4`.
+fn counts_for(window: &Window, target: &Target) -> bool {
+    let Some(only) = &window.model else { return true };
+    target.model.as_ref().is_some_and(|model| model.to_lowercase().contains(&only.to_lowercase()))
+}

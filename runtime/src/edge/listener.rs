@@ -1,0 +1,76 @@
+//! The port that nodes dial.
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::sync::mpsc;
+use tokio_rustls::TlsAcceptor;
+use tracing::debug;
+
+use super::core::LinkId;
+use super::driver::{Mailbox, Message};
+use crate::host::{Connection, Listener};
+use crate::limits::HELLO_BYTES_MAX;
+use crate::link::{Link, LinkError, tls};
+use crate::strangers::{Stranger, Strangers};
+use crate::wire::{FromEdge, FromNode};
+
+/// Returns when the driver has stopped.
+pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mailbox: Mailbox) {
+    let strangers = Strangers::default();
+    for id in (0..).map(LinkId) {
+        let connection = tokio::select! {
+            biased;
+            () = mailbox.closed() => return,
+            connection = listener.accept() => connection,
+        };
+        let (stranger, acceptor, mailbox) = (strangers.admit(), acceptor.clone(), mailbox.clone());
+        tokio::spawn(async move {
+            let mut introduced = false;
+            tokio::select! {
+                biased;
+                ended = serve(id, connection, acceptor, &stranger, &mailbox, &mut introduced) => {
+                    if let Err(error) = ended {
+                        debug!("link {} ended: {error}", id.0);
+                    }
+                }
+                () = stranger.expelled() => {}
+            }
+            if introduced {
+                mailbox.send(Message::Disconnected(id)).await.ok();
+            }
+        });
+    }
+}
+
+async fn serve(
+    id: LinkId,
+    Connection { stream, loopback }: Connection,
+    acceptor: TlsAcceptor,
+    stranger: &Stranger,
+    mailbox: &Mailbox,
+    introduced: &mut bool,
+) -> Result<(), LinkError> {
+    let mut stream = BufReader::with_capacity(1, stream);
+    let is_tls = stream.fill_buf().await?.first() == Some(&tls::HANDSHAKE_BYTE);
+    let mut link = if is_tls {
+        Link::new(Box::new(acceptor.accept(stream).await?))
+    } else {
+        Link::new(Box::new(stream))
+    };
+    let FromNode::Hello(hello) = link.first(HELLO_BYTES_MAX).await? else { return Ok(()) };
+
+    let (outbox, frames) = mpsc::unbounded_channel();
+    if !is_tls && !loopback {
+        let message =
+            "a link from another machine needs TLS; use the join string from `iop add-node`".to_owned();
+        outbox.send(FromEdge::Refused { message, try_later: false }).ok();
+        drop(outbox);
+        return link.dismiss(frames).await;
+    }
+    let (verdict, welcomed) = tokio::sync::oneshot::channel();
+    *introduced = mailbox.send(Message::Hello { link: id, hello, loopback, outbox, verdict }).await.is_ok();
+    if welcomed.await != Ok(true) {
+        return link.dismiss(frames).await;
+    }
+    stranger.welcome();
+    link.carry(frames, |frame| async move { drop(mailbox.send(Message::Frame(id, frame)).await) }).await
+}
