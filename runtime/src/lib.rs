@@ -9,13 +9,17 @@
 pub mod adapter;
 pub mod agent;
 pub mod api;
+mod client;
 pub mod config;
+mod console;
+mod display;
 pub mod edge;
 pub mod host;
 pub mod http;
 pub mod limits;
 mod link;
 pub mod node;
+pub mod programs;
 pub mod run;
 mod store;
 mod strangers;

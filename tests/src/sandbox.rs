@@ -113,6 +113,11 @@ impl Sandbox {
         whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The same lines, typed.
+    pub fn fake_entries(&self) -> Vec<iop_fake_clis::Entry> {
+        iop_fake_clis::Entry::parse_log(&self.read("fake.log"))
+    }
+
     /// One of the built binaries, or any program by its absolute path, to be started in [`Self::root`].
     pub fn program(&self, name: &str, args: &[&str]) -> Program {
         Program {

@@ -6,6 +6,7 @@ mod provider;
 mod registry;
 mod sink;
 
+pub(crate) use cli::version_in;
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
 pub(crate) use sink::{Report, Sink};

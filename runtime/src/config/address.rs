@@ -49,6 +49,12 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], String> {
     Ok(pin)
 }
 
+impl EdgeAccess {
+    pub(crate) fn is_on_loopback(&self) -> bool {
+        is_loopback(&self.address)
+    }
+}
+
 /// Its errors never quote the text, which holds a token.
 impl std::str::FromStr for EdgeAccess {
     type Err = String;

@@ -8,6 +8,7 @@ mod node;
 mod types;
 mod yaml;
 
+pub(crate) use fields::suggest;
 pub use types::*;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,4 @@
+fn main() -> std::process::ExitCode {
+    iop::host::guard_main_if_asked();
+    iop::programs::edge::main()
+}

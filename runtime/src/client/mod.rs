@@ -1,0 +1,232 @@
+//! The `iop` commands' side of the HTTP API.
+#![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
+
+mod follow;
+mod local;
+
+pub use local::LocalEdge;
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::display::Control;
+use crate::host::Host;
+use crate::http::{self, Method, Response, escape};
+use crate::limits::{OUTPUT_BYTES_MAX, PROBE_TIME_MAX};
+use crate::run::{NodeStatus, Run, RunId};
+
+const URL_DEFAULT: &str = "http://127.0.0.1:7701";
+/// JSON may spell one byte with six.
+const REPLY_BYTES_MAX: usize = 7 * OUTPUT_BYTES_MAX;
+/// The slowest reply is one that waits for a probe.
+const REPLY_WAIT: Duration = PROBE_TIME_MAX.saturating_mul(2);
+/// For an edge that was started just before the command.
+pub const START_WAIT: Duration = Duration::from_secs(2);
+/// For an edge that went away in the middle of a run.
+const OUTAGE_MAX: Duration = Duration::from_secs(300);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The environment is wrong.
+    #[error("{0}")]
+    Setup(String),
+    /// Nothing was sent.
+    #[error("{0}")]
+    Absent(String),
+    /// The edge may have acted on the request.
+    #[error("lost the edge: {0}")]
+    Broken(String),
+    #[error("{message}")]
+    Refused { status: u16, message: String },
+    #[error("the reply is not one of iop's ({0}); check IOP_URL")]
+    Strange(String),
+}
+
+impl Error {
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::Absent(_) | Self::Broken(_) | Self::Refused { status: 502..=504, .. })
+    }
+}
+
+impl From<http::Error> for Error {
+    fn from(error: http::Error) -> Self {
+        match error {
+            http::Error::Url(_) => Self::Setup(format!("IOP_URL: {error}")),
+            http::Error::Request(_) => Self::Setup(format!("{error}; check IOP_TOKEN and `--key`")),
+            http::Error::Connect { .. } => {
+                Self::Absent(format!("no edge answers: {error}; start one with `iop up`, or check IOP_URL"))
+            }
+            http::Error::Broken(why) => Self::Broken(why),
+            http::Error::TooLarge(_) => Self::Strange(error.to_string()),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Fleet {
+    pub nodes: Vec<NodeStatus>,
+    /// The edge's build.
+    pub version: String,
+}
+
+pub struct Client {
+    host: Host,
+    /// The local `iop up`, if the latest request went to it.
+    local: RefCell<Option<LocalEdge>>,
+}
+
+impl Client {
+    pub fn new(host: &Host) -> Self {
+        Self { host: host.clone(), local: RefCell::new(None) }
+    }
+
+    pub fn local(&self) -> Option<LocalEdge> {
+        self.local.borrow().clone()
+    }
+
+    /// The URL and the token. They are looked up for each request, since an `iop up` that is started
+    /// again may have another port.
+    fn locate(&self) -> Result<(String, String), Error> {
+        let variable =
+            |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let (url, token) = (variable("IOP_URL"), variable("IOP_TOKEN"));
+        let is_meant =
+            |local: &LocalEdge| url.as_ref().is_none_or(|url| url.trim_end_matches('/') == local.url);
+        let local = LocalEdge::find(&self.host).filter(is_meant);
+        let was_local = self.local.borrow().is_some();
+        match (local, url, token) {
+            (Some(local), _, token) => {
+                let found = (local.url.clone(), token.unwrap_or_else(|| local.token.clone()));
+                self.local.replace(Some(local));
+                Ok(found)
+            }
+            (None, url, Some(token)) if !was_local => Ok((url.unwrap_or(URL_DEFAULT.to_owned()), token)),
+            (None, Some(_), None) if !was_local => Err(Error::Setup(
+                "IOP_URL is set, but not IOP_TOKEN; set it to the edge's `api.token`, or to what is in the file \
+                 api-token in its `data_dir`"
+                    .to_owned(),
+            )),
+            _ => Err(Error::Absent("iop is not up; start `iop up`, or set IOP_URL and IOP_TOKEN".to_owned())),
+        }
+    }
+
+    /// Returns a response only if it is a success.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        key: Option<&str>,
+        body: Option<&Value>,
+    ) -> Result<Response, Error> {
+        let (url, token) = self.locate()?;
+        let http = http::Client::new(self.host.net.clone(), &url)?;
+        let mut request = http.request(method, path).header("authorization", &format!("Bearer {token}"));
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key);
+        }
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        let response = in_time(request.send()).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = read(response).await.unwrap_or_default();
+        let message = match (status.as_u16(), body["error"]["message"].as_str()) {
+            (401, _) => format!("the edge at {url} refused the token; check IOP_TOKEN"),
+            (_, Some(message)) => message.to_owned(),
+            (_, None) => format!("{url} answered {status}; check IOP_URL"),
+        };
+        Err(Error::Refused { status: status.as_u16(), message })
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, Error> {
+        read(self.send(Method::GET, path, None, None).await?).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
+        read(self.send(Method::POST, path, None, Some(body)).await?).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<Value, Error> {
+        read(self.send(Method::DELETE, path, None, None).await?).await
+    }
+
+    /// Once the edge may have the run, this asks again until it knows; the key makes that one run.
+    pub async fn submit(&self, request: &Value, key: &str) -> Result<Value, Error> {
+        let attempt =
+            async || read(self.send(Method::POST, "/v1/runs", Some(key), Some(request)).await?).await;
+        match attempt().await {
+            Err(Error::Broken(_) | Error::Refused { status: 502 | 504, .. }) => through_outage(attempt).await,
+            settled => settled,
+        }
+    }
+}
+
+pub fn run_path(id: &RunId) -> String {
+    format!("/v1/runs/{}", escape(&id.0))
+}
+
+pub fn approval_path(id: &RunId, approval: &str) -> String {
+    format!("{}/approvals/{}", run_path(id), escape(approval))
+}
+
+pub fn parse<T: DeserializeOwned>(reply: &Value) -> Result<T, Error> {
+    T::deserialize(reply).map_err(|error| Error::Strange(error.to_string()))
+}
+
+/// Repeats a request that is safe to repeat, for as long as an edge may take to restart.
+pub async fn through_outage<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    persist(OUTAGE_MAX, attempt).await
+}
+
+pub async fn persist<T>(patience: Duration, attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    let started = Instant::now();
+    loop {
+        match attempt().await {
+            Err(error) if error.may_pass() && started.elapsed() < patience => sleep(RETRY_PAUSE).await,
+            settled => return settled,
+        }
+    }
+}
+
+async fn read(response: Response) -> Result<Value, Error> {
+    let bytes = in_time(response.bytes(REPLY_BYTES_MAX)).await?;
+    serde_json::from_slice(&bytes).map_err(|error| Error::Strange(error.to_string()))
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, http::Error>>) -> Result<T, Error> {
+    let silent = |_| Error::Broken(format!("no reply came in {} s", REPLY_WAIT.as_secs()));
+    Ok(timeout(REPLY_WAIT, work).await.map_err(silent)??)
+}
+
+#[async_trait(?Send)]
+impl Control for Client {
+    async fn run(&self, id: &RunId) -> Result<Run, String> {
+        self.get(&run_path(id)).await.and_then(|reply| parse(&reply)).map_err(|error| error.to_string())
+    }
+
+    async fn cancel(&self, id: &RunId) -> Result<(), String> {
+        let (path, body) = (format!("{}/cancel", run_path(id)), json!({}));
+        through_outage(async || self.post(&path, &body).await)
+            .await
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+
+    async fn approve(&self, id: &RunId, approval: &str, allow: bool) -> Result<(), String> {
+        let (path, body) = (approval_path(id, approval), json!({"allow": allow}));
+        through_outage(async || self.post(&path, &body).await)
+            .await
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,20 @@
+//! What people see, in the console and from the `iop` commands.
+//!
+//! Text from an agent, a node or an edge passes through [`text::safe`] or [`text::line`] on its way.
+#![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
+
+mod approvals;
+mod printer;
+pub mod quota;
+mod table;
+pub mod tables;
+pub mod targets;
+pub mod text;
+mod view;
+mod watch;
+
+pub use approvals::{Answers, Keyboard};
+pub use printer::{Paint, Printer, Stream};
+pub use table::Table;
+pub use view::{Form, View};
+pub use watch::{Control, Update, Watch, Watched};

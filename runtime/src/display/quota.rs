@@ -1,0 +1,110 @@
+//! What is left of each account, as the console's lines and as the table of `iop status`.
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+
+use super::text::{self, line};
+use super::{Paint, Table};
+use crate::usage::{AccountUsage, Window};
+
+const BAR_CELLS: usize = 10;
+
+pub fn lines(account: &AccountUsage, now: Timestamp, zone: &TimeZone) -> String {
+    let window = |window: &Window| {
+        let resets = words(window).or_else(|| window.resets_at.map(|at| clock_time(at, now, zone)));
+        let resets = resets.map(|when| format!(" (resets {when})")).unwrap_or_default();
+        format!("{}: {}% remaining{resets}", line(&window.label), percent(window))
+    };
+    account.windows.iter().map(window).chain(remarks(account, now)).map(|line| line + "\n").collect()
+}
+
+pub fn table(accounts: &[AccountUsage], now: Timestamp, paint: Paint) -> String {
+    if accounts.is_empty() {
+        return "No accounts yet. `iop nodes` shows what each node offers.\n".to_owned();
+    }
+    let mut table = Table::new(paint, ["NODE", "TARGET", "WINDOW", "LEFT", "RESETS", "READ"]);
+    let mut below = String::new();
+    for account in accounts {
+        let (node, target) = (line(&account.node), line(&account.target));
+        let read = account.read_at.map_or("-".to_owned(), |at| text::ago(at, now));
+        let mut push = |window: String, left: String, resets: String| {
+            table.push([node.clone(), target.clone(), window, left, resets, read.clone()]);
+        };
+        for window in &account.windows {
+            let resets = window.resets_at.map(|at| countdown(at, now)).or_else(|| words(window));
+            push(line(&window.label), bar(window, paint), resets.unwrap_or("-".to_owned()));
+        }
+        if account.windows.is_empty() {
+            push("-".to_owned(), paint.dim("unknown"), "-".to_owned());
+        }
+        let remarks = remarks(account, now).join("\n").replace('\n', "\n  ");
+        if !remarks.is_empty() {
+            below += &format!("\n{}\n  {remarks}\n", paint.bold(format!("{target} on {node}")));
+        }
+    }
+    table.render() + &below
+}
+
+/// What the windows do not tell.
+fn remarks(account: &AccountUsage, now: Timestamp) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if let Some(until) = account.spent_until.filter(|until| *until > now) {
+        remarks.push(format!("Spent: it gets no work for {}", text::duration(text::between(now, until))));
+    }
+    match (&account.error, account.read_at) {
+        _ if !account.readable && account.windows.is_empty() => {
+            remarks.push("Quota unknown: this target has no way to tell it".to_owned());
+        }
+        (Some(error), read_at) => {
+            remarks.push(format!("error: {}", text::safe(error.trim_end())));
+            remarks.extend(read_at.map(|at| format!("The last good reading was {}", text::ago(at, now))));
+        }
+        (None, _) if account.windows.is_empty() => remarks.push("Quota unknown".to_owned()),
+        (None, _) => {}
+    }
+    if account.windows.is_empty() {
+        remarks.extend(account.raw.as_deref().map(|raw| text::safe(raw.trim_end())));
+        remarks.push(format!(
+            "Tokens used through iop: {} in, {} out",
+            account.input_tokens, account.output_tokens
+        ));
+    }
+    if let Some(error) = &account.last_quota_error {
+        remarks.push(format!("Last quota error, {}: {}", text::ago(error.at, now), line(&error.message)));
+    }
+    remarks
+}
+
+fn words(window: &Window) -> Option<String> {
+    window.resets.as_deref().map(line).filter(|words| !words.is_empty())
+}
+
+/// To a tenth, but never rounded to empty or full.
+fn percent(window: &Window) -> f64 {
+    let exact = window.remaining_percent;
+    if exact > 0.0 && exact < 100.0 { ((exact * 10.0).round() / 10.0).clamp(0.1, 99.9) } else { exact }
+}
+
+fn bar(window: &Window, paint: Paint) -> String {
+    let left = percent(window);
+    let full = ((left / 100.0 * BAR_CELLS as f64).round() as usize).clamp(usize::from(left > 0.0), BAR_CELLS);
+    let bar = "█".repeat(full) + &"░".repeat(BAR_CELLS - full);
+    let bar = match left {
+        ..10.0 => paint.bad(bar),
+        ..30.0 => paint.warn(bar),
+        _ => paint.good(bar),
+    };
+    format!("{bar} {left:>3}%")
+}
+
+fn countdown(at: Timestamp, now: Timestamp) -> String {
+    if at > now { format!("in {}", text::duration(text::between(now, at))) } else { text::ago(at, now) }
+}
+
+/// As the CLIs write it: `10am (Asia/Seoul)`, with the date if it is not within a day.
+fn clock_time(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
+    let local = ZonedDateTime::new(at.checked_add(SignedDuration::from_secs(30)).unwrap_or(at), zone.clone());
+    let date = if (0..24 * 3600).contains(&at.duration_since(now).as_secs()) { "" } else { "%b %-d, " };
+    let time = if local.minute() == 0 { "%-I%P" } else { "%-I:%M%P" };
+    local.strftime(&format!("{date}{time} (%:Q)")).to_string()
+}

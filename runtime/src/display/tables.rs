@@ -1,0 +1,116 @@
+//! Runs and nodes, as the console and the commands list them.
+
+use jiff::Timestamp;
+
+use super::text::{self, line};
+use super::{Paint, Table};
+use crate::run::{NodeStatus, Run, State, Target, TokenUsage};
+
+const PROMPT_COLUMNS_MIN: usize = 16;
+const PROMPT_COLUMNS_PIPED: usize = 60;
+
+pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) -> String {
+    if runs.is_empty() {
+        return "No runs yet.\n".to_owned();
+    }
+    let mut table = Table::new(paint, ["RUN", "STATE", "TARGET", "NODE", "CREATED", "TOOK", "PROMPT"]);
+    for run in runs {
+        table.push([
+            line(&run.id.0),
+            state(run.state, paint),
+            line(&run.target),
+            run.node.as_deref().map_or("-".to_owned(), line),
+            text::ago(run.created_at, now),
+            run.started_at.map_or("-".to_owned(), |start| text::took(start, run.ended_at.unwrap_or(now))),
+            text::clip(&run.prompt, 400),
+        ]);
+    }
+    let room = columns.map_or(PROMPT_COLUMNS_PIPED, |all| all.saturating_sub(table.last_column_start()));
+    table.last_cells().for_each(|prompt| *prompt = text::clip(prompt, room.max(PROMPT_COLUMNS_MIN)));
+    table.render()
+}
+
+/// All that is known of one run.
+pub fn run(run: &Run, now: Timestamp, paint: Paint) -> String {
+    let when = |at: Timestamp| format!("{} ({})", at.strftime("%F %T UTC"), text::ago(at, now));
+    let facts = [
+        ("run", Some(line(&run.id.0))),
+        ("state", Some(state(run.state, paint))),
+        ("waiting for", run.waiting_for.as_deref().map(line)),
+        ("target", Some(line(&run.target) + if run.agentic { "" } else { " (chat)" })),
+        ("node", run.node.as_deref().map(line)),
+        ("conversation", run.conversation.as_deref().map(line)),
+        ("created", Some(when(run.created_at))),
+        ("took", run.started_at.zip(run.ended_at).map(|(start, end)| text::took(start, end))),
+        ("tokens", run.usage.map(tokens)),
+        ("finish", run.finish.map(|finish| finish.to_string())),
+        ("metadata", run.metadata.as_ref().map(|value| line(&value.to_string()))),
+        ("error", run.error.as_ref().map(|error| text::safe(&format!("{}: {error}", error.kind)))),
+    ];
+    let fact = |(name, value): (&str, Option<String>)| {
+        Some(format!("{}{}\n", paint.dim(format!("{name:14}")), value?))
+    };
+    let mut shown: String = facts.into_iter().filter_map(fact).collect();
+    let answer = if run.state == State::Complete { "Answer" } else { "Text so far" };
+    for (title, body) in [("Prompt", &run.prompt), (answer, &run.text)] {
+        if !body.is_empty() {
+            shown += &format!("\n{}\n{}", paint.bold(title), text::ended(text::safe(body)));
+        }
+    }
+    shown
+}
+
+pub fn tokens(usage: TokenUsage) -> String {
+    let about = if usage.estimated { "~" } else { "" };
+    format!("{about}{} in, {about}{} out", usage.input_tokens, usage.output_tokens)
+}
+
+fn state(state: State, paint: Paint) -> String {
+    match state {
+        State::Complete => paint.good(state),
+        State::Failed => paint.bad(state),
+        State::Cancelled => paint.dim(state),
+        State::Queued | State::Running => paint.warn(state),
+    }
+}
+
+/// `edge_version` is the build that each node's is compared with.
+pub fn nodes(nodes: &[NodeStatus], edge_version: &str, paint: Paint) -> String {
+    if nodes.is_empty() {
+        return "No nodes yet. `iop add-node ALIAS` adds one.\n".to_owned();
+    }
+    let mut table = Table::new(paint, ["NODE", "STATE", "RUNNING", "BUILD", "TARGETS"]);
+    let (mut errors, mut any_differs) = (String::new(), false);
+    for node in nodes {
+        let differs = node.version.as_ref().is_some_and(|version| version != edge_version);
+        let build = node.version.as_deref().map_or("-".to_owned(), line);
+        let mut targets = node.targets.iter().map(|it| target(it, paint));
+        table.push([
+            line(&node.alias),
+            if node.online { paint.good("online") } else { paint.bad("offline") },
+            node.running.to_string(),
+            if differs { paint.warn(build + " *") } else { build },
+            targets.next().unwrap_or("-".to_owned()),
+        ]);
+        targets.for_each(|target| {
+            table.push([String::new(), String::new(), String::new(), String::new(), target])
+        });
+        any_differs |= differs;
+        if let Some(error) = &node.error {
+            errors += &format!("{}: {}\n", paint.bad(line(&node.alias)), text::safe(error.trim_end()));
+        }
+    }
+    let footnote = paint.warn(format!("* differs from the edge's build, {}", line(edge_version))) + "\n";
+    table.render() + if any_differs { &footnote } else { "" } + &errors
+}
+
+fn target(target: &Target, paint: Paint) -> String {
+    let mut shown = line(&target.name);
+    if let Some(version) = &target.cli_version {
+        shown += &paint.dim(format!(" {}", line(version)));
+    }
+    if let Some(serves) = &target.serves {
+        shown += &paint.dim(format!(" (serves {})", line(serves)));
+    }
+    shown
+}

@@ -1,0 +1,270 @@
+//! A run as it happens: its text, what the agent does on the way, and what is being waited for.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::text::{self, clip, line, safe};
+use super::{Paint, Printer, Stream};
+use crate::run::{Body, Event, Finish};
+
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+const ERASE_LINE: &str = "\r\x1b[K";
+/// A shorter wait is over before anyone wonders.
+const SPINNER_AFTER: Duration = Duration::from_millis(300);
+/// Where there is no terminal, a wait gets a line after the first of these, then at each second one.
+const WAIT_LINE_AFTER: Duration = Duration::from_secs(2);
+const WAIT_LINE_EVERY: Duration = Duration::from_secs(30);
+const NOTE_COLUMNS_PIPED: usize = 160;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// The answer on stdout, and all else on stderr.
+    Command,
+    /// Nothing on stdout, which is for JSON.
+    Progress,
+    /// Each event as a line of JSON on stdout.
+    Events,
+    /// All on stdout, with the node's name on each event.
+    Console { on_terminal: bool },
+}
+
+pub struct View {
+    printer: Printer,
+    form: Form,
+    pub node: Option<String>,
+    /// Where all but the answer goes.
+    notes: Stream,
+    paint: Paint,
+    streams_text: bool,
+    animates: bool,
+    /// The stream whose last line has no newline yet.
+    open_line: Option<Stream>,
+    wait: Option<Wait>,
+    spinner_shown: bool,
+    /// The open line is an approval's question.
+    asking: bool,
+}
+
+struct Wait {
+    what: String,
+    since: Instant,
+    /// How long it had lasted when it last got a line.
+    told: Option<Duration>,
+}
+
+impl View {
+    pub fn new(printer: &Printer, form: Form) -> Self {
+        let (notes, streams_text, on_terminal) = match form {
+            Form::Console { on_terminal } => (Stream::Out, on_terminal, on_terminal),
+            _ => (Stream::Err, form == Form::Command && Stream::Out.is_terminal(), Stream::Err.is_terminal()),
+        };
+        Self {
+            printer: printer.clone(),
+            form,
+            node: None,
+            notes,
+            paint: if on_terminal { notes.paint() } else { Paint::default() },
+            streams_text,
+            animates: on_terminal && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
+            open_line: None,
+            wait: None,
+            spinner_shown: false,
+            asking: false,
+        }
+    }
+
+    pub fn printer(&self) -> &Printer {
+        &self.printer
+    }
+
+    pub fn paint(&self) -> Paint {
+        self.paint
+    }
+
+    pub fn event(&mut self, event: &Event) {
+        if self.form == Form::Events {
+            self.clear();
+            return self.printer.out(text::json(&serde_json::to_value(event).unwrap_or_default()));
+        }
+        let in_console = matches!(self.form, Form::Console { .. });
+        let room =
+            self.notes.columns().map_or(NOTE_COLUMNS_PIPED, |all| all.saturating_sub(self.tag().len() + 1));
+        match &event.body {
+            Body::Start if in_console => self.note("start"),
+            Body::Delta { text } if self.streams_text => self.stream(&safe(text)),
+            Body::Reset if self.streams_text => self.note("the agent starts its answer again"),
+            Body::ToolCall { name, input, .. } => {
+                self.note(&clip(&format!("tool {name}: {}", gist(input)), room))
+            }
+            Body::ToolResult { output, failed: true, .. } => {
+                self.note(&clip(&format!("tool failed: {}", clip(output, room)), room));
+            }
+            Body::ApprovalResult { allowed, .. } => self.note(if *allowed { "allowed" } else { "denied" }),
+            Body::Notice { message } => self.note(&line(message)),
+            Body::Complete { text, finish, .. } => self.complete(text, *finish),
+            Body::Error(failure) if in_console => {
+                self.say(&self.paint.bad(format!(
+                    "{}error: {}",
+                    self.tag(),
+                    safe(failure.message.trim_end())
+                )));
+            }
+            _ => {}
+        }
+    }
+
+    fn complete(&mut self, answer: &str, finish: Finish) {
+        self.clear();
+        if finish == Finish::Length {
+            self.note("the answer was cut short at the model's limit");
+        }
+        match self.form {
+            Form::Command if !self.streams_text => self.printer.out(text::ended(answer.to_owned())),
+            Form::Console { on_terminal } => {
+                self.note("complete");
+                if !on_terminal {
+                    self.printer.out(text::ended(format!("{} {}", self.label("message"), safe(answer))));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Shows all of the input, since that is what would be allowed.
+    pub fn approval(&mut self, id: &str, tool: &str, input: &Value) {
+        let mut shown = self.paint.warn(format!("{}approval {}: {}", self.tag(), line(id), line(tool)));
+        let value = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let fields: Vec<_> = match input {
+            Value::Object(fields) => fields.iter().map(|(key, it)| format!("{key}: {}", value(it))).collect(),
+            Value::Null => Vec::new(),
+            other => vec![value(other)],
+        };
+        for field in fields {
+            shown += &format!("\n  {}", safe(&field).replace('\n', "\n    "));
+        }
+        self.say(&shown);
+    }
+
+    pub fn ask(&mut self) {
+        self.clear();
+        self.printer.print(self.notes, self.paint.bold("Allow? [y/N] "));
+        (self.open_line, self.asking) = (Some(self.notes), true);
+    }
+
+    /// False once other output has come after the question.
+    pub fn is_asking(&self) -> bool {
+        self.asking
+    }
+
+    pub fn answered(&mut self, allow: bool, echoed: bool) {
+        if !echoed {
+            self.printer.print(self.notes, if allow { "y\n" } else { "n\n" });
+        }
+        (self.open_line, self.asking) = (None, false);
+    }
+
+    /// Prints lines that are safe already.
+    pub fn say(&mut self, lines: &str) {
+        self.clear();
+        self.printer.print(self.notes, text::ended(lines.to_owned()));
+    }
+
+    /// A quiet line about the run, safe already.
+    pub fn note(&mut self, note: &str) {
+        self.say(&self.paint.dim(self.tag() + note));
+    }
+
+    fn tag(&self) -> String {
+        if matches!(self.form, Form::Console { .. }) { self.label("event") + " " } else { "· ".to_owned() }
+    }
+
+    pub fn label(&self, kind: &str) -> String {
+        self.node.as_ref().map_or("[edge]".to_owned(), |node| format!("[node-{}-{kind}]", line(node)))
+    }
+
+    fn stream(&mut self, text: &str) {
+        if text.is_empty() {
+            return;
+        }
+        if self.asking {
+            self.clear();
+        }
+        self.erase_spinner();
+        self.wait.iter_mut().for_each(|wait| wait.since = Instant::now());
+        self.printer.out(text);
+        self.open_line = (!text.ends_with('\n')).then_some(Stream::Out);
+    }
+
+    /// `what` completes "waiting for". The clock starts again when it changes.
+    pub fn wait_for(&mut self, what: &str) {
+        if self.wait.as_ref().is_none_or(|wait| wait.what != what) {
+            self.wait = Some(Wait { what: what.to_owned(), since: Instant::now(), told: None });
+        }
+    }
+
+    /// Shows the wait, if it has lasted. A line of the answer is never broken for it.
+    pub fn tick(&mut self) {
+        let Some(wait) = self.wait.as_mut().filter(|_| self.open_line.is_none()) else { return };
+        let lasted = wait.since.elapsed();
+        let clock = text::duration(lasted);
+        if self.animates && lasted >= SPINNER_AFTER {
+            let frame = SPINNER[(lasted.as_millis() / 100) as usize % SPINNER.len()];
+            let room = self.notes.columns().unwrap_or(80).saturating_sub(clock.len() + 6);
+            let status = format!("{frame} {} ({clock})", clip(&format!("waiting for {}", wait.what), room));
+            self.printer.offer(self.notes, ERASE_LINE.to_owned() + &self.paint.dim(status));
+            self.spinner_shown = true;
+        } else if !self.animates && lasted >= wait.told.map_or(WAIT_LINE_AFTER, |told| told + WAIT_LINE_EVERY)
+        {
+            wait.told = Some(lasted);
+            self.printer.offer(Stream::Err, format!("· waiting for {} ({clock})\n", line(&wait.what)));
+        }
+    }
+
+    /// Shows the wait for as long as `work` takes.
+    pub async fn during<T>(&mut self, what: &str, work: impl Future<Output = T>) -> T {
+        self.wait_for(what);
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(super::watch::TICK, &mut work).await {
+                Ok(done) => return done,
+                Err(_) => self.tick(),
+            }
+        }
+    }
+
+    /// Leaves the cursor at the start of an empty line.
+    pub fn clear(&mut self) {
+        self.erase_spinner();
+        self.asking = false;
+        if let Some(stream) = self.open_line.take() {
+            self.printer.print(stream, "\n");
+        }
+    }
+
+    /// The terminal has echoed `^C`, wherever the cursor was.
+    pub fn interrupted(&mut self) {
+        self.spinner_shown = self.animates && self.open_line.is_none();
+        self.clear();
+    }
+
+    fn erase_spinner(&mut self) {
+        if std::mem::take(&mut self.spinner_shown) {
+            self.printer.print(self.notes, ERASE_LINE);
+        }
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// The part of a tool's input that tells most, such as its command or its file.
+fn gist(input: &Value) -> String {
+    let telling = ["command", "file_path", "filePath", "path", "pattern", "url", "query"];
+    let text = telling.iter().find_map(|key| input[key].as_str()).or(input.as_str());
+    text.map_or_else(|| input.to_string(), str::to_owned)
+}

@@ -1,0 +1,71 @@
+//! `iop check` and `iop init`.
+
+use std::path::{Path, PathBuf};
+
+use super::{Ending, Program, Stop};
+use crate::adapter::declared_targets;
+use crate::config::{self, Config, EdgeConfig, Secret};
+use crate::display::{Stream, text};
+
+const STARTERS: [(&str, &str); 2] =
+    [("edge.yaml", include_str!("starter/edge.yaml")), ("node.yaml", include_str!("starter/node.yaml"))];
+
+pub(super) fn check(program: &Program, path: &Path) -> Ending {
+    let summary = match program.accept(config::File::read(path)?.either()?) {
+        Config::Edge(edge) => describe(&edge),
+        Config::Node(node) => {
+            let link = if node.edge.pin.is_some() { " over TLS" } else { "" };
+            format!("a node\n  dials {}{link}\n  data in {}\n", node.edge.address, node.data_dir.display())
+        }
+    };
+    let said = text::safe(&format!("{} describes {summary}", path.display()));
+    program.printer.out(format!("{} {said}", Stream::Out.paint().good("ok:")));
+    Ok(())
+}
+
+fn describe(edge: &EdgeConfig) -> String {
+    let mut summary = format!("an edge with {}\n", text::count(edge.nodes.len(), "node"));
+    summary += &format!("  nodes dial {}, and the API is on {}\n", edge.listen, edge.api.listen);
+    summary += &format!("  data in {}\n", edge.data_dir.display());
+    for node in &edge.nodes {
+        let offers = match node.setup.adapters.as_ref().map(declared_targets) {
+            None => "the mock, and the agents on its PATH".to_owned(),
+            Some(targets) if targets.is_empty() => "nothing".to_owned(),
+            Some(targets) => targets.into_iter().map(|target| target.name).collect::<Vec<_>>().join(", "),
+        };
+        summary += &format!("  {} offers {offers}\n", node.alias);
+    }
+    summary
+}
+
+pub(super) fn init(program: &Program, folder: &Path) -> Ending {
+    let paths =
+        STARTERS.map(|(name, _)| if folder == Path::new(".") { name.into() } else { folder.join(name) });
+    if let Some(path) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Stop::Failed(format!(
+            "{} is there already; move it, or name another folder",
+            path.display()
+        )));
+    }
+    let token = program.host.random.token();
+    for (path, (_, starter)) in paths.iter().zip(STARTERS) {
+        let written = program.host.files.write(path, &starter.replace(Secret::PLACEHOLDER, &token));
+        written.map_err(|error| Stop::Failed(format!("cannot write {}: {error}", path.display())))?;
+    }
+    let [edge, node] =
+        paths.map(|path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned());
+    program.printer.out(text::safe(&format!(
+        "Wrote {edge} and {node}, with a new token. Start both in one:\n  iop up --config {edge}\n\
+         or each by itself:\n  iop-edge --config {edge}\n  iop-node --config {node}\n"
+    )));
+    Ok(())
+}
+
+/// The folder that this program was started in, or a path from there.
+pub(super) fn own_folder(inside: Option<&Path>) -> Result<String, Stop> {
+    let folder: PathBuf = std::path::absolute(inside.unwrap_or(Path::new("."))).map_err(|error| {
+        Stop::Usage(format!("cannot tell which folder this is: {error}; change to another"))
+    })?;
+    let not_text = |name| Stop::Usage(format!("the folder {name:?} has a name that is not UTF-8; rename it"));
+    folder.into_os_string().into_string().map_err(not_text)
+}

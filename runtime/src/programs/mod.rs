@@ -1,0 +1,124 @@
+//! The three programs: their arguments, logs, signals and exit codes.
+#![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
+
+pub mod edge;
+pub mod iop;
+pub mod node;
+
+mod commands;
+mod doctor;
+mod files;
+mod logs;
+mod run;
+mod up;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::config::{self, Checked};
+use crate::display::{Printer, Stream, text};
+use crate::host::Host;
+
+/// Why a program ends with a code other than 0.
+#[derive(Debug)]
+enum Stop {
+    Failed(String),
+    /// Wrong usage or configuration.
+    Usage(String),
+    Cancelled(String),
+}
+
+type Ending = Result<(), Stop>;
+
+impl Stop {
+    fn failed(error: impl std::fmt::Display) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<config::Error> for Stop {
+    fn from(error: config::Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+/// What each program works with.
+struct Program {
+    host: Host,
+    printer: Printer,
+}
+
+impl Program {
+    fn accept<T>(&self, checked: Checked<T>) -> T {
+        checked.warnings.iter().for_each(|warning| self.warn(&warning.to_string()));
+        checked.config
+    }
+
+    fn warn(&self, warning: &str) {
+        self.printer.err(format!("{} {}\n", Stream::Err.paint().warn("warning:"), text::safe(warning)));
+    }
+
+    /// Waits for stdout to take all. A reader that has left, as `head` does, is no failure.
+    async fn deliver(&self) -> Ending {
+        match self.printer.flush().await {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Stop::Failed(format!("cannot write to stdout: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One thread does all the work, which keeps an idle node small.
+fn execute(work: impl AsyncFnOnce(&Program) -> Ending) -> ExitCode {
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            eprintln!("error: cannot start: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let code = runtime.block_on(async {
+        let program = Program { host: Host::real(), printer: Printer::start() };
+        let ending = work(&program).await;
+        program.printer.farewell().await;
+        logs::farewell().await;
+        let paint = Stream::Err.paint();
+        let (code, label, message) = match ending {
+            Ok(()) => return 0,
+            Err(Stop::Failed(message)) => (1, paint.bad("error:"), message),
+            Err(Stop::Usage(message)) => (2, paint.bad("error:"), message),
+            Err(Stop::Cancelled(message)) => (130, paint.dim("·"), message),
+        };
+        // A printer of its own, since the other may be stuck on stdout.
+        let last_words = Printer::start();
+        last_words.err(format!("{label} {}\n", text::safe(message.trim_end())));
+        last_words.farewell().await;
+        code
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    ExitCode::from(code)
+}
+
+/// SIGTERM and SIGINT, caught from the moment that this is made.
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn catch() -> Result<Self, Stop> {
+        let catch = |kind| signal(kind).map_err(Stop::failed);
+        Ok(Self { terminate: catch(SignalKind::terminate())?, interrupt: catch(SignalKind::interrupt())? })
+    }
+
+    async fn either(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! `iop run`, and `iop show --follow`, which is its second half.
+
+use std::io::{IsTerminal, Read};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
+
+use super::commands::Commands;
+use super::iop::Format;
+use super::{Ending, Stop, files};
+use crate::client::{Fleet, START_WAIT, parse, persist, run_path, through_outage};
+use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
+use crate::limits::{PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
+use crate::run::{ErrorKind, Run, RunId};
+
+/// How long a fleet that offers nothing yet is waited for.
+const FIRST_TARGET_WAIT: Duration = Duration::from_secs(60);
+const FLEET_POLL: Duration = Duration::from_millis(200);
+/// After a Ctrl-C during a submit, for the run's id and its cancel.
+const LAST_REPLY_WAIT: Duration = Duration::from_secs(4);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The prompt. Absent or `-`: read from stdin
+    prompt: Vec<String>,
+    /// Such as cli/claude, or claude alone [default: the first agent on offer]
+    #[arg(short, long, env = "IOP_TARGET")]
+    target: Option<String>,
+    /// Run it on this node only
+    #[arg(long)]
+    node: Option<String>,
+    /// A chat turn: no tools, files or project context
+    #[arg(long)]
+    chat: bool,
+    /// A system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// Start this conversation, or go on with it
+    #[arg(short, long, value_name = "NAME")]
+    conversation: Option<String>,
+    /// The folder to work in, inside the node's workspace [default: this one, with a local `iop up`]
+    #[arg(long, value_name = "FOLDER", conflicts_with = "chat")]
+    cwd: Option<PathBuf>,
+    /// The time limit, from the run's start [default: 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=i64::from(TIMEOUT_SEC_MAX)))]
+    timeout: Option<u32>,
+    /// Print the run's id, and do not wait
+    #[arg(long)]
+    detach: bool,
+    /// An idempotency key: the same command with the same key gives the same run
+    #[arg(long)]
+    key: Option<String>,
+    #[command(flatten)]
+    pub(super) format: Format,
+}
+
+impl Commands<'_> {
+    pub async fn run(&self, arguments: Arguments) -> Ending {
+        let prompt = self.prompt(&arguments.prompt)?;
+        let mut interrupts = signal(SignalKind::interrupt()).map_err(Stop::failed)?;
+        let mut view =
+            View::new(&self.program.printer, if self.json { Form::Progress } else { Form::Command });
+        let request = tokio::select! {
+            request = self.request(&arguments, prompt, &mut view) => request?,
+            _ = interrupts.recv() => return Err(Stop::Cancelled("cancelled; nothing was sent".to_owned())),
+        };
+        let key = arguments.key.unwrap_or_else(|| self.program.host.random.token());
+        let reply = self.submit(&request, &key, &mut view, &mut interrupts).await?;
+        let run: Run = parse(&reply)?;
+        if arguments.detach {
+            view.clear();
+            return self.print(&reply, |_, _| Ok(text::line(&run.id.0)));
+        }
+        let ending = self.watch(&run, &mut view, &mut interrupts, true).await;
+        if self.json && ending.is_ok() {
+            let path = run_path(&run.id);
+            let ended = through_outage(async || self.client.get(&path).await);
+            tokio::select! {
+                ended = view.during("the edge", ended) => self.program.printer.out(text::json(&ended?)),
+                _ = interrupts.recv() => return Err(left(&run.id)),
+            }
+        }
+        self.conclude(ending?, &mut interrupts).await
+    }
+
+    pub async fn follow(&self, id: &RunId) -> Ending {
+        let run: Run = parse(&self.client.get(&run_path(id)).await?)?;
+        let mut interrupts = signal(SignalKind::interrupt()).map_err(Stop::failed)?;
+        let mut view = View::new(&self.program.printer, if self.json { Form::Events } else { Form::Command });
+        let ending = self.watch(&run, &mut view, &mut interrupts, false).await?;
+        self.conclude(ending, &mut interrupts).await
+    }
+
+    fn prompt(&self, words: &[String]) -> Result<String, Stop> {
+        let prompt = if words.is_empty() || words == ["-"] {
+            if std::io::stdin().is_terminal() {
+                self.program.printer.err(Stream::Err.paint().dim("Type the prompt, then Ctrl-D.") + "\n");
+            }
+            read_prompt().map_err(Stop::Usage)?
+        } else {
+            words.join(" ")
+        };
+        if prompt.trim().is_empty() {
+            return Err(Stop::Usage("the prompt is empty; give it as an argument, or on stdin".to_owned()));
+        }
+        Ok(prompt)
+    }
+
+    async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<Value, Stop> {
+        view.during("the edge", persist(START_WAIT, async || self.client.get("/v1/runs?limit=0").await))
+            .await?;
+        let local = self.client.local();
+        let named = arguments.target.clone().or_else(|| local.as_ref()?.target.clone());
+        let target = match named {
+            Some(target) => target,
+            None => view.during("a node to come online", self.default_target(arguments)).await?,
+        };
+        let is_here =
+            local.is_some_and(|local| arguments.node.as_ref().is_none_or(|node| *node == local.node));
+        let cwd = match &arguments.cwd {
+            _ if arguments.chat => None,
+            cwd if is_here => Some(files::own_folder(cwd.as_deref())?),
+            cwd => cwd.as_ref().map(|cwd| cwd.display().to_string()),
+        };
+        Ok(json!({
+            "target": target,
+            "prompt": prompt,
+            "node": arguments.node,
+            "agentic": !arguments.chat,
+            "system": arguments.system,
+            "conversation": arguments.conversation,
+            "cwd": cwd,
+            "timeout_sec": arguments.timeout,
+        }))
+    }
+
+    async fn default_target(&self, arguments: &Arguments) -> Result<String, Stop> {
+        let (node, started) = (arguments.node.as_deref(), tokio::time::Instant::now());
+        loop {
+            let fleet: Fleet = parse(&through_outage(async || self.client.get("/v1/nodes").await).await?)?;
+            if let Some(target) = targets::default(&fleet.nodes, node, !arguments.chat) {
+                return Ok(target.name.clone());
+            }
+            let may_come =
+                fleet.nodes.iter().any(|it| !it.online && node.is_none_or(|alias| it.alias == alias));
+            if !may_come || started.elapsed() > FIRST_TARGET_WAIT {
+                let which = node.map(|alias| format!(" named {alias}")).unwrap_or_default();
+                return Err(Stop::Failed(format!("no node{which} offers a target; `iop nodes` lists them")));
+            }
+            tokio::time::sleep(FLEET_POLL).await;
+        }
+    }
+
+    /// A Ctrl-C while the request is on its way still cancels the run, if the edge says which it is.
+    async fn submit(
+        &self,
+        request: &Value,
+        key: &str,
+        view: &mut View,
+        interrupts: &mut Signal,
+    ) -> Result<Value, Stop> {
+        let mut submit = pin!(self.client.submit(request, key));
+        tokio::select! {
+            reply = view.during("the edge", &mut submit) => return Ok(reply?),
+            _ = interrupts.recv() => {}
+        }
+        view.interrupted();
+        let cancel = async {
+            let run: Run = parse(&submit.await.ok()?).ok()?;
+            self.client.cancel(&run.id).await.ok()
+        };
+        Err(Stop::Cancelled(match timeout(LAST_REPLY_WAIT, cancel).await {
+            Ok(Some(())) => "the run was cancelled".to_owned(),
+            _ => "the edge may have the run; `iop runs` shows whether it does".to_owned(),
+        }))
+    }
+
+    /// The inner result is the run's own. The outer one fails where its ending was not seen.
+    async fn watch(
+        &self,
+        run: &Run,
+        view: &mut View,
+        interrupts: &mut Signal,
+        cancels: bool,
+    ) -> Result<Ending, Stop> {
+        let mut keyboard = Stream::Err.is_terminal().then(Keyboard::open).flatten();
+        let answers = keyboard.as_mut().map(|keyboard| keyboard as _);
+        let watch = Watch {
+            control: &self.client,
+            view,
+            answers,
+            interrupts: Some(interrupts),
+            cancels,
+            patience: None,
+        };
+        let id = &run.id;
+        match watch.follow(run, self.client.updates(id)).await {
+            Watched::Complete | Watched::Unread => Ok(Ok(())),
+            Watched::Failed(failure) if failure.kind == ErrorKind::Cancelled => {
+                Ok(Err(Stop::Cancelled(failure.message)))
+            }
+            Watched::Failed(failure) => {
+                let message = failure.message.trim_end();
+                Ok(Err(Stop::Failed(format!("{message}\n({}; `iop show {id}` has the run)", failure.kind))))
+            }
+            Watched::Left { cancelled: true } => {
+                Err(Stop::Cancelled(format!("run {id} stops as soon as its node can be told")))
+            }
+            Watched::Left { cancelled: false } | Watched::Overdue => Err(left(id)),
+            Watched::Lost(why) => {
+                Err(Stop::Failed(format!("{why}\n(`iop show {id} --follow` picks the run up again)")))
+            }
+        }
+    }
+
+    /// Ctrl-C is caught by now, so it has to end the wait for a slow reader too.
+    async fn conclude(&self, ending: Ending, interrupts: &mut Signal) -> Ending {
+        tokio::select! {
+            delivered = self.program.deliver() => delivered.and(ending),
+            _ = interrupts.recv() => Err(Stop::Cancelled("the answer was not all read".to_owned())),
+        }
+    }
+}
+
+fn left(id: &RunId) -> Stop {
+    Stop::Cancelled(format!("left run {id} as it is; `iop show {id} --follow` picks it up again"))
+}
+
+fn read_prompt() -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = std::io::stdin().take(PROMPT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| format!("cannot read the prompt from stdin: {error}"))? > PROMPT_BYTES_MAX {
+        return Err(format!(
+            "the prompt is over the limit of {PROMPT_BYTES_MAX} bytes; name a file in it instead"
+        ));
+    }
+    let text =
+        String::from_utf8(bytes).map_err(|_| "the prompt on stdin is not UTF-8; convert it with `iconv`")?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
