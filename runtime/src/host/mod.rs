@@ -40,8 +40,10 @@ pub struct Now {
 pub trait Clock: Send + Sync {
     fn wall(&self) -> Timestamp;
 
+    /// In whole milliseconds, as the stores keep it, so that an event is the same live and read back.
     fn now(&self) -> Now {
-        Now { mono: Instant::now(), wall: self.wall() }
+        let wall = self.wall();
+        Now { mono: Instant::now(), wall: Timestamp::from_millisecond(wall.as_millisecond()).unwrap_or(wall) }
     }
 }
 
