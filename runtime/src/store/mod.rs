@@ -80,14 +80,14 @@ impl Schema {
 
         let file = self.file(folder);
         let unusable = |cause: StoreError| OpenError::Unusable { file: file.clone(), cause };
+        // Asked first, since the first read makes a log.
+        let had_log = host.files.resolve(&file.with_extension("db-wal")).is_ok();
         let database = Database::connect(host, &file).map_err(unusable)?;
         let (found, known) = (database.now(format_version).map_err(unusable)?, self.migrations.len());
         if found > known {
             // Closing would otherwise fold the newer version's log into the file.
             let keep_log = rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-            if host.files.resolve(&file.with_extension("db-wal")).is_ok() {
-                database.now(|connection| connection.set_db_config(keep_log, true)).map_err(unusable)?;
-            }
+            database.now(|connection| connection.set_db_config(keep_log, had_log)).map_err(unusable)?;
             return Err(OpenError::Newer { file, found, known });
         }
         database.migrate(self.migrations).map_err(unusable)?;
