@@ -14,7 +14,7 @@ use super::iop::Format;
 use super::{Ending, Stop, files};
 use crate::client::{Fleet, START_WAIT, parse, persist, run_path, through_outage};
 use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
-use crate::limits::{PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
+use crate::limits::{MIB, PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
 use crate::run::{ErrorKind, Run, RunId};
 
 /// How long a fleet that offers nothing yet is waited for.
@@ -235,7 +235,8 @@ fn read_prompt() -> Result<String, String> {
     let read = std::io::stdin().take(PROMPT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
     if read.map_err(|error| format!("cannot read the prompt from stdin: {error}"))? > PROMPT_BYTES_MAX {
         return Err(format!(
-            "the prompt is over the limit of {PROMPT_BYTES_MAX} bytes; name a file in it instead"
+            "the prompt is over the limit of {} MiB; name a file in it instead",
+            PROMPT_BYTES_MAX / MIB
         ));
     }
     let text =
