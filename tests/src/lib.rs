@@ -16,6 +16,7 @@ mod api;
 mod fleet;
 mod port;
 mod process;
+mod relay;
 mod sandbox;
 mod terminal;
 
@@ -23,6 +24,7 @@ pub use api::{Api, EventStream, Reply, Sse, text_of, types_of};
 pub use fleet::{API_TOKEN, Fleet, NODE, Setup};
 pub use port::Port;
 pub use process::{Output, Process, Program, is_alive};
+pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use sandbox::{Sandbox, binary};
 pub use serde_json::{Value, json};

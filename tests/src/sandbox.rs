@@ -118,6 +118,12 @@ impl Sandbox {
         iop_fake_clis::Entry::parse_log(&self.read("fake.log"))
     }
 
+    /// The prompt of each turn that has reached a fake's model.
+    pub fn prompts_seen(&self) -> Vec<String> {
+        let requests = self.fake_log().into_iter().filter(|record| record["type"] == "request");
+        requests.map(|request| request["prompt"].as_str().unwrap().to_owned()).collect()
+    }
+
     /// One of the built binaries, or any program by its absolute path, to be started in [`Self::root`].
     pub fn program(&self, name: &str, args: &[&str]) -> Program {
         Program {
