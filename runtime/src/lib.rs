@@ -23,6 +23,7 @@ pub mod programs;
 pub mod run;
 mod store;
 mod strangers;
+mod terminal;
 mod timers;
 pub mod usage;
 mod wire;

@@ -41,7 +41,7 @@ fn kind_of_words(message: &str) -> Option<ErrorKind> {
             ErrorKind::Quota,
             &[
                 "usage limit",
-                "hit your limit",
+                "hit your",
                 "daily quota",
                 "exhausted your",
                 "exceeded your current quota",

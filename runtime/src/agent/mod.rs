@@ -12,7 +12,10 @@ mod launch;
 mod lines;
 mod opencode;
 mod protocol;
+pub mod quota;
 mod streamed;
+pub mod tui;
+pub mod view;
 
 pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
@@ -51,6 +54,14 @@ pub trait Agent: Send + Sync {
 
     /// How to start a headless process. `found` answers `needs` in order; `None` is a missing file.
     fn launch(&self, spec: &Spec, found: &[Option<String>]) -> Result<Launch, Failure>;
+
+    fn tui(&self) -> Option<&'static dyn tui::Tui> {
+        None
+    }
+
+    fn quota(&self) -> Option<&'static dyn quota::Quota> {
+        None
+    }
 }
 
 pub struct About {

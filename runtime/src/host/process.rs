@@ -54,6 +54,18 @@ pub trait Control: Send + Sync {
     async fn exit(&mut self) -> Exit;
     /// SIGTERM, then after a short grace SIGKILL. Returns once no descendant is left.
     async fn end(&mut self);
+
+    /// How its terminal treats typed text just now. `None` on pipes, or where that cannot be told.
+    fn line_mode(&self) -> Option<LineMode> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LineMode {
+    pub echoes: bool,
+    /// It collects a line before the program sees any of it.
+    pub edits: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,17 @@
 //! The `cli` adapter: it picks a driver for each run. No driver names an agent.
 #![allow(dead_code)]
 
+mod duplex;
 mod headless;
 mod one_shot;
 mod pipes;
+mod probe;
 mod profile;
+mod quiet;
+mod resident;
 mod stderr;
 mod stream;
+mod tui;
 
 use std::sync::Arc;
 
@@ -17,11 +22,15 @@ use serde_json::json;
 use self::headless::{Conversations, Headless};
 use self::one_shot::OneShot;
 use self::profile::{Profile, agent_of, environment};
+use self::quiet::Quiet;
+use self::resident::Resident;
+use self::tui::TuiSession;
 use super::{Adapter, Job, Sink, Site, StartError};
 use crate::agent;
 use crate::config::{CliProfile, NodeSetup};
 use crate::host::Host;
-use crate::run::{Abilities, ErrorKind, Failure, Outcome, Part, Request, Target};
+use crate::run::{Abilities, Body, ErrorKind, Failure, Outcome, Part, Request, Target};
+use crate::usage::Reading;
 
 /// One way to make a profile's runs.
 #[async_trait]
@@ -29,6 +38,11 @@ trait Driver: Send + Sync {
     /// Starts what is long-lived. The error is the reason, without the profile's name.
     async fn start(&self) -> Result<(), String> {
         Ok(())
+    }
+
+    /// False for a prompt that it cannot hand over as plain text.
+    fn takes(&self, _job: &Job) -> bool {
+        true
     }
 
     /// As [`Adapter::run`]. Runs may come at once; a driver with one process makes them take turns.
@@ -101,7 +115,7 @@ pub fn target(profile: &CliProfile) -> Target {
             functions: about.is_some_and(|about| about.functions),
             model_api: false,
             shared_process: matches!(Mode::of(profile), Mode::Quiet | Mode::Tui),
-            quota: false,
+            quota: probe::checker(profile).is_some(),
         },
     }
 }
@@ -117,8 +131,8 @@ struct Account {
 impl Account {
     fn new(profile: Arc<Profile>, conversations: &Arc<Conversations>) -> Self {
         let plain: Option<Box<dyn Driver>> = match Mode::of(&profile.config) {
-            Mode::Quiet => None,
-            Mode::Tui => None,
+            Mode::Quiet => Some(Box::new(Resident::<Quiet>::new(profile.clone()))),
+            Mode::Tui => Some(Box::new(Resident::<TuiSession>::new(profile.clone()))),
             Mode::OneShot => Some(Box::new(OneShot::new(profile.clone()))),
             Mode::Headless => None,
         };
@@ -160,7 +174,13 @@ impl Account {
         match (&self.plain, &self.headless) {
             (Some(plain), headless) if headless.is_none() || job.request.is_plain() => {
                 job.request = as_one_prompt(job.request)?;
-                plain.run(job, sink).await
+                let Some(headless) = headless.as_ref().filter(|_| !plain.takes(&job)) else {
+                    return plain.run(job, sink).await;
+                };
+                let message = "the TUI would take this prompt for a command or for keys, so it goes to a \
+                               headless process, outside the TUI's history";
+                sink.emit(Body::notice(message)).await;
+                headless.run(job, sink).await
             }
             (_, Some(headless)) => headless.run(job, sink).await,
             (_, None) => Err(Failure::new(ErrorKind::Unsupported, "this profile has no driver")),
@@ -231,6 +251,10 @@ impl Adapter for Cli {
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
         self.account(&job.profile)?.run(job, sink).await
+    }
+
+    async fn usage(&self, profile: &str) -> Result<Reading, String> {
+        probe::read(&self.account(profile).map_err(|failure| failure.message)?.profile).await
     }
 
     async fn stop(&self) {

@@ -9,9 +9,10 @@ use tokio::io::AsyncReadExt;
 
 use super::stderr::StderrTail;
 use crate::adapter::Site;
+use crate::agent::quota::Calendar;
 use crate::agent::{self, Agent};
 use crate::config::CliProfile;
-use crate::host::{Command, Host, Process};
+use crate::host::{Command, Host, Process, TerminalSize};
 use crate::limits::MIB;
 use crate::run::{ErrorKind, Failure};
 
@@ -38,6 +39,28 @@ impl Profile {
         // Some CLIs trust this over the folder that they are really in.
         env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
         Command { program: self.config.command.clone(), args, env, cwd: cwd.to_owned(), terminal: None }
+    }
+
+    /// As [`Profile::command`], on a PTY.
+    pub fn terminal_command(&self, args: Vec<String>, cwd: &Path, size: TerminalSize) -> Command {
+        let mut command = Command { terminal: Some(size), ..self.command(args, cwd) };
+        // What the node's own terminal is, or how large, says nothing of this one.
+        command
+            .env
+            .retain(|key, _| !["COLUMNS", "LINES"].contains(&&**key) || self.config.env.contains_key(key));
+        self.suggest(&mut command, [("TERM", "xterm-256color")]);
+        command
+    }
+
+    /// Sets those of the variables on which the profile's `env` is silent.
+    pub fn suggest<'a>(&self, command: &mut Command, env: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        let unsaid = env.into_iter().filter(|(key, _)| !self.config.env.contains_key(*key));
+        command.env.extend(unsaid.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    }
+
+    /// What its CLI's dates and times are counted from.
+    pub fn calendar(&self) -> Calendar {
+        Calendar { now: self.site.host.clock.wall(), zone: self.env.get("TZ").cloned() }
     }
 
     /// Where the command is. A relative path starts at the workspace, whatever a run's folder is.

@@ -2,8 +2,12 @@
 
 mod emitter;
 mod protocol;
+mod quota;
+mod tui;
 mod windows;
 
+use super::quota::Quota;
+use super::tui::Tui;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
 use crate::limits::{MIB, PROMPT_BYTES_MAX};
 use crate::run::{Approvals, Failure};
@@ -11,6 +15,9 @@ use crate::run::{Approvals, Failure};
 /// The MCP server that offers the caller's functions, and what Claude Code puts before their names.
 const FUNCTION_SERVER: &str = "caller";
 const FUNCTION_PREFIX: &str = "mcp__caller__";
+
+/// These wait for a person to fill in a form, which an approval cannot do.
+const FORM_TOOLS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode";
 
 pub(super) struct Claude;
 
@@ -57,6 +64,14 @@ impl Agent for Claude {
         &ABOUT
     }
 
+    fn tui(&self) -> Option<&'static dyn Tui> {
+        Some(&Self)
+    }
+
+    fn quota(&self) -> Option<&'static dyn Quota> {
+        Some(&Self)
+    }
+
     fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
         let mut launch = Launch::new(protocol::StreamJson::new(spec));
         launch.add_args(&[
@@ -98,13 +113,13 @@ impl Agent for Claude {
     }
 }
 
+fn permission_mode(approvals: Approvals) -> &'static str {
+    if approvals == Approvals::Ask { "manual" } else { "acceptEdits" }
+}
+
 fn keep_tools(launch: &mut Launch, spec: &Spec) {
-    // These wait for a person to fill in a form, which an approval cannot do.
-    launch.add_args(&["--disallowedTools", "AskUserQuestion,EnterPlanMode,ExitPlanMode"]);
-    launch.add_args(&[
-        "--permission-mode",
-        if spec.approvals == Approvals::Ask { "manual" } else { "acceptEdits" },
-    ]);
+    launch.add_args(&["--disallowedTools", FORM_TOOLS]);
+    launch.add_args(&["--permission-mode", permission_mode(spec.approvals)]);
     if let Some(system) = &spec.system {
         let file = launch.add_file(spec.scratch.join("system.md"), system);
         launch.add_args(&["--append-system-prompt-file", &file]);

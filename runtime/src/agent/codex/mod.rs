@@ -1,5 +1,10 @@
 //! Codex.
 
+mod quota;
+mod tui;
+
+use super::quota::Quota;
+use super::tui::Tui;
 use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
 use crate::run::{ErrorKind, Failure};
 
@@ -20,6 +25,14 @@ static ABOUT: About = About {
 impl Agent for Codex {
     fn about(&self) -> &'static About {
         &ABOUT
+    }
+
+    fn tui(&self) -> Option<&'static dyn Tui> {
+        Some(&Self)
+    }
+
+    fn quota(&self) -> Option<&'static dyn Quota> {
+        Some(&Self)
     }
 
     fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {

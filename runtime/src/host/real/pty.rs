@@ -8,10 +8,11 @@ use std::task::{Context, Poll, ready};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::termios::LocalModes;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::host::TerminalSize;
+use crate::host::{LineMode, TerminalSize};
 
 #[derive(Clone)]
 pub struct Pty(Arc<AsyncFd<OwnedFd>>);
@@ -30,6 +31,13 @@ pub fn open(size: TerminalSize) -> io::Result<(Pty, OwnedFd)> {
     #[allow(unsafe_code)]
     let master = unsafe { AsyncFd::register(master) }?;
     Ok((Pty(Arc::new(master)), slave))
+}
+
+impl Pty {
+    pub fn line_mode(&self) -> Option<LineMode> {
+        let modes = rustix::termios::tcgetattr(&*self.0).ok()?.local_modes;
+        Some(LineMode { echoes: modes.contains(LocalModes::ECHO), edits: modes.contains(LocalModes::ICANON) })
+    }
 }
 
 impl AsyncRead for Pty {

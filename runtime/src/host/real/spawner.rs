@@ -17,7 +17,7 @@ use tokio::process::Child;
 
 use super::guard::{self, Order, Status};
 use super::{Machine, pty};
-use crate::host::{Command, Control, Exit, Process, Random, Reader, SideChannel, Spawner, Writer};
+use crate::host::{Command, Control, Exit, LineMode, Process, Random, Reader, SideChannel, Spawner, Writer};
 
 /// Each run takes five descriptors, and the usual soft limit is 1,024. Returns the limit as it was,
 /// which is what a CLI gets.
@@ -51,18 +51,18 @@ impl Spawner for Machine {
         ours.set_nonblocking(true)?;
         let mut socket = UnixStream::from_std(ours)?;
 
-        let (stdin, stdout, stderr, guard): (Writer, Reader, Reader, _) = match terminal {
+        let (stdin, stdout, stderr, guard, pty): (Writer, Reader, Reader, _, _) = match terminal {
             Some(size) => {
                 let (pty, slave) = pty::open(size)?;
                 let stdio = [slave.try_clone()?, slave.try_clone()?, slave].map(Stdio::from);
                 let guard = start_guard(theirs.into(), &cwd, stdio)?;
-                (Box::new(pty.clone()), Box::new(pty), Box::new(tokio::io::empty()), guard)
+                (Box::new(pty.clone()), Box::new(pty.clone()), Box::new(tokio::io::empty()), guard, Some(pty))
             }
             None => {
                 let mut guard = start_guard(theirs.into(), &cwd, [(); 3].map(|()| Stdio::piped()))?;
                 let pipes = guard.stdin.take().zip(guard.stdout.take()).zip(guard.stderr.take());
                 let ((stdin, stdout), stderr) = pipes.expect("all three are piped");
-                (Box::new(stdin), Box::new(stdout), Box::new(stderr), guard)
+                (Box::new(stdin), Box::new(stdout), Box::new(stderr), guard, None)
             }
         };
 
@@ -70,7 +70,7 @@ impl Spawner for Machine {
         let order = Order { program, args, env, terminal: terminal.is_some(), descriptors_max };
         socket.write_all(&guard::line(&order)).await?;
         let mut control =
-            Guarded { guard, statuses: BufReader::with_capacity(256, socket).lines(), exit: None };
+            Guarded { guard, statuses: BufReader::with_capacity(256, socket).lines(), exit: None, pty };
         match control.status().await {
             Some(Status::Started) => Ok(Process { stdin, stdout, stderr, control: Box::new(control) }),
             refusal => {
@@ -126,6 +126,7 @@ struct Guarded {
     guard: Child,
     statuses: Lines<BufReader<UnixStream>>,
     exit: Option<Exit>,
+    pty: Option<pty::Pty>,
 }
 
 impl Guarded {
@@ -153,5 +154,9 @@ impl Control for Guarded {
         // Either fails only if the guard is gone already.
         let _ = self.statuses.get_mut().shutdown().await;
         let _ = self.guard.wait().await;
+    }
+
+    fn line_mode(&self) -> Option<LineMode> {
+        self.pty.as_ref()?.line_mode()
     }
 }

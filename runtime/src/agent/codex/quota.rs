@@ -1,0 +1,65 @@
+//! How to ask Codex for its quota.
+
+use serde_json::{Value, json};
+
+use super::Codex;
+use super::tui::UNATTENDED;
+use crate::agent::json::{Lenient, parse};
+use crate::agent::quota::{Quota, Reply, UsageScreen};
+use crate::agent::tui::Invocation;
+use crate::usage::Window;
+
+const INITIALIZE: u64 = 1;
+const READ: u64 = 2;
+/// JSON-RPC's code for a request that was understood, and failed.
+const INTERNAL_ERROR: i64 = -32603;
+
+impl Quota for Codex {
+    fn request(&self) -> (Invocation, String) {
+        let client = json!({"name": "iop", "version": env!("CARGO_PKG_VERSION")});
+        let line = json!({"id": INITIALIZE, "method": "initialize", "params": {"clientInfo": client}});
+        (Invocation::new(&["app-server"], &[]), line.to_string())
+    }
+
+    fn reply(&self, line: &str) -> Option<Reply> {
+        let line = parse(line);
+        // Its own requests count their ids from 0 too.
+        let id = line["id"].as_u64().filter(|_| line["method"].is_null())?;
+        let error = &line["error"];
+        Some(match id {
+            INITIALIZE if error.is_null() => Reply::Write(vec![
+                json!({"method": "initialized"}).to_string(),
+                json!({"id": READ, "method": "account/rateLimits/read"}).to_string(),
+            ]),
+            _ if error["message"].text().contains("authentication required") => Reply::NoPlan,
+            _ if error["code"] == INTERNAL_ERROR => Reply::Failed(error["message"].text().to_owned()),
+            _ => match windows_of(&line["result"]["rateLimits"]) {
+                windows if windows.is_empty() => Reply::Unknown,
+                windows => Reply::Windows(windows),
+            },
+        })
+    }
+
+    fn screen(&self) -> UsageScreen {
+        UsageScreen {
+            invocation: Invocation::new(&UNATTENDED, &[]),
+            clear: "",
+            command: "/status",
+            leave: &[],
+        }
+    }
+}
+
+fn windows_of(limits: &Value) -> Vec<Window> {
+    let window = |slot: &Value| {
+        let minutes = slot["windowDurationMins"].as_u64().and_then(|minutes| minutes.try_into().ok());
+        Some(Window {
+            label: Window::label_for(minutes),
+            remaining_percent: (100.0 - slot["usedPercent"].as_f64()?).clamp(0.0, 100.0),
+            resets_at: slot["resetsAt"].unix_time(),
+            minutes,
+            ..Window::default()
+        })
+    };
+    [&limits["primary"], &limits["secondary"]].into_iter().filter_map(window).collect()
+}

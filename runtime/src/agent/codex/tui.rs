@@ -1,0 +1,68 @@
+//! Codex's TUI.
+
+use serde_json::json;
+
+use super::Codex;
+use crate::agent::errors;
+use crate::agent::json::{Lenient, parse};
+use crate::agent::tui::{Hook, Invocation, Looks, Tui, TuiSpec, padded, shell_word};
+use crate::agent::view::{Dialog, paragraph};
+use crate::run::{Approvals, Failure};
+
+static LOOKS: Looks =
+    Looks { ready: &["OpenAI Codex"], bullets: &['•'], trailers: &["Worked for "], hooks_errors: false };
+
+/// Its offer to update is a dialog, and its shared server would run commands outside iop's reach.
+pub(super) const UNATTENDED: [&str; 4] =
+    ["-c", "check_for_update_on_startup=false", "-c", "features.daemon_auto_start=false"];
+
+impl Tui for Codex {
+    fn looks(&self) -> &'static Looks {
+        &LOOKS
+    }
+
+    fn launch(&self, spec: &TuiSpec) -> Invocation {
+        let append = format!(r#"printf '%s\n' "$1" >> {}"#, shell_word(spec.hook_path));
+        // Its dialog has no No that lets the turn go on, so under `edits` it must not ask.
+        let policy = if spec.approvals == Approvals::Edits { "never" } else { "on-request" };
+        // Settings and not flags, so that a flag among the profile's `args` overrides them.
+        let settings = [
+            format!("notify={}", json!(["sh", "-c", append, "sh"])),
+            format!("approval_policy=\"{policy}\""),
+            "sandbox_mode=\"workspace-write\"".to_owned(),
+            "sandbox_workspace_write.exclude_slash_tmp=true".to_owned(),
+            "sandbox_workspace_write.exclude_tmpdir_env_var=true".to_owned(),
+        ];
+        let model = spec.model.map(|model| format!("model={}", json!(model)));
+        let mut args = vec!["--no-alt-screen"];
+        args.extend(UNATTENDED);
+        args.extend(settings.iter().chain(&model).flat_map(|setting| ["-c", setting]));
+        Invocation::new(&args, &[])
+    }
+
+    fn literal(&self, prompt: &str) -> Option<String> {
+        padded(prompt)
+    }
+
+    /// It also reports the hidden turn that asks the model for a title.
+    fn hook(&self, line: &str, prompt: &str) -> Hook {
+        let hook = parse(line);
+        let asked = hook["input-messages"].items().last().map_or("", Lenient::text);
+        if hook["type"] == "agent-turn-complete" && asked.split_whitespace().eq(prompt.split_whitespace()) {
+            Hook::Answered(Some(hook["last-assistant-message"].text().to_owned()))
+        } else {
+            Hook::Other
+        }
+    }
+
+    fn asks_for(&self, dialog: &Dialog, _message: &str) -> Option<String> {
+        let question = dialog.text.lines().find_map(|line| line.strip_prefix("Would you like to "))?;
+        let tools = [("run the following", "command_execution"), ("make the following", "file_change")];
+        tools.iter().find(|(words, _)| question.starts_with(words)).map(|(_, tool)| (*tool).to_owned())
+    }
+
+    fn failure(&self, turn: &[String]) -> Option<Failure> {
+        let last = turn.iter().rposition(|line| line.starts_with(['■', '•']))?;
+        turn[last].starts_with('■').then(|| errors::reported(&paragraph(&turn[last..]), None))
+    }
+}
