@@ -1,0 +1,33 @@
+# List the recipes
+default:
+    @just --list --unsorted
+
+# Check formatting, and lint all code with warnings denied
+check:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Run the tests whose names hold FILTER, or all
+test *FILTER:
+    cargo test --workspace --locked {{FILTER}}
+
+# Type at the console of the shipped scripts and configs, with a fake Claude Code
+smoke:
+    tests/smoke
+
+# Simulate scenarios and a batch of seeds; `--seeds N` sets its size, `--seed S` replays one
+sim *ARGS:
+    cargo run --quiet --locked --profile sim -p iop-sim -- {{ARGS}}
+
+# Show that the simulation catches each planted bug
+sim-mutants *NAMES:
+    sim/mutants/run {{NAMES}}
+
+# Install the pinned CLIs, and test the real ones offline against mock models (needs root)
+contract *FILTER:
+    tests/clis/install
+    tests/clis/contract {{FILTER}}
+
+# Measure iop beside a peer and a bare pipe, and how it grows (needs root)
+bench *PARTS:
+    tests/bench/run {{PARTS}}

@@ -1,0 +1,142 @@
+//! The core on a real store, with the test as its driver and its nodes.
+
+mod model;
+mod routing;
+
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::config::{Adapters, ApiConfig, CliProfile, ConsoleConfig, NodeEntry, NodeSetup};
+use crate::edge::Refusal;
+use crate::host::Host;
+use crate::run::{Event, Finish, TokenUsage};
+use crate::store::edge::{EdgeStore, Reader};
+use crate::wire::{Events, FromNode, Hello, PROTOCOL_VERSION};
+
+const MAX_RUNS: u32 = 2;
+const TARGET: &str = "cli/claude";
+
+struct Bench {
+    core: Core,
+    now: Now,
+    config: EdgeConfig,
+    store: EdgeStore,
+    reader: Reader,
+    /// What was sent since the test last looked.
+    sent: Vec<(LinkId, FromEdge)>,
+    ids: u64,
+    runtime: tokio::runtime::Runtime,
+    _folder: TempDir,
+}
+
+impl Bench {
+    /// Each node's token is its alias, and each offers [`TARGET`].
+    fn new(aliases: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let profile = CliProfile { model: Some("claude-sonnet".into()), ..CliProfile::agent("claude") };
+        let adapters = Some(Adapters { cli: vec![profile], ..Adapters::default() });
+        let setup = NodeSetup { max_runs: MAX_RUNS, adapters, ..NodeSetup::default() };
+        let entry = |alias: &&str| NodeEntry {
+            alias: alias.to_string(),
+            token: Secret(alias.to_string()),
+            setup: setup.clone(),
+        };
+        let config = EdgeConfig {
+            listen: String::new(),
+            advertise: None,
+            data_dir: folder.path().into(),
+            lost_after: Duration::from_secs(3600),
+            keep_runs: None,
+            api: ApiConfig { listen: String::new(), token: None },
+            console: ConsoleConfig { target: None, timeout_sec: 1 },
+            nodes: aliases.iter().map(entry).collect(),
+        };
+        let (store, reader) = EdgeStore::open(&Host::real(), folder.path()).unwrap();
+        let now = Now { mono: Instant::now(), wall: "2030-01-01T00:00:00Z".parse().unwrap() };
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let core = Core::restore(now, &config, Snapshot::default());
+        Self { core, now, config, store, reader, sent: Vec::new(), ids: 0, runtime, _folder: folder }
+    }
+
+    fn commit(&mut self) {
+        let effects = self.core.effects(self.now);
+        self.runtime.block_on(self.store.commit(effects.writes)).unwrap();
+        self.core.committed();
+        self.sent.extend(effects.frames.into_iter().filter_map(|(link, frame)| Some((link, frame?))));
+    }
+
+    fn restart(&mut self) {
+        self.core =
+            Core::restore(self.now, &self.config, self.runtime.block_on(self.store.snapshot()).unwrap());
+        self.commit();
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = Now { mono: self.now.mono + time, wall: self.now.wall + time };
+        self.commit();
+    }
+
+    fn hello(&mut self, alias: &str, store_id: &str) -> Option<LinkId> {
+        self.ids += 1;
+        let hello = Hello {
+            protocol: PROTOCOL_VERSION,
+            token: Secret(alias.into()),
+            store_id: store_id.into(),
+            version: "1".into(),
+        };
+        let welcomed = self.core.hello(self.now, LinkId(self.ids), hello, true);
+        self.commit();
+        welcomed.then_some(LinkId(self.ids))
+    }
+
+    fn connect(&mut self, alias: &str, attempts: Vec<AttemptId>) -> LinkId {
+        let link = self.hello(alias, "store").unwrap();
+        self.frame(
+            link,
+            FromNode::Ready { targets: self.core.nodes[alias].record.targets.clone(), attempts },
+        );
+        link
+    }
+
+    fn frame(&mut self, link: LinkId, frame: FromNode) {
+        self.core.frame(self.now, link, frame);
+        self.commit();
+    }
+
+    /// Sends an attempt's events from the first on, as a node may.
+    fn report(&mut self, link: LinkId, run: &RunId, number: u32, bodies: &[Body]) {
+        let attempt = AttemptId { run: run.clone(), number };
+        let events =
+            Events { attempt, first_seq: 1, bodies: bodies.to_vec(), session: Some("session".into()) };
+        self.frame(link, FromNode::Events(events));
+    }
+
+    fn submit(&mut self, request: Request, key: Option<String>) -> Result<RunId, Refusal> {
+        self.ids += 1;
+        let earlier = key.as_ref().and_then(|key| self.store.run_with_key(key).unwrap());
+        let conversation =
+            request.conversation.as_ref().and_then(|name| self.store.conversation(name).unwrap());
+        let submission =
+            Submission { id: RunId(format!("run-{}", self.ids)), request, key, earlier, conversation };
+        let result = self.core.submit(self.now, submission);
+        self.commit();
+        result
+    }
+
+    fn run(&self, id: &RunId) -> Run {
+        let stored = self.runtime.block_on(self.reader.run(id.clone())).unwrap().unwrap();
+        let run = self.core.view(self.now, id).unwrap_or(stored.clone());
+        assert_eq!((run.state, &run.node, run.started_at), (stored.state, &stored.node, stored.started_at));
+        run
+    }
+
+    fn events(&self, id: &RunId) -> Vec<Event> {
+        self.runtime.block_on(self.reader.events(id.clone(), 0)).unwrap()
+    }
+}
+
+fn complete() -> Body {
+    Body::Complete { text: String::new(), finish: Finish::Stop, usage: TokenUsage::counted(1, 1) }
+}
