@@ -1,0 +1,29 @@
+"""Prints the tables of docs/performance.md. Exits 1 if a figure misses what it must reach."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import agents
+import growth
+import peers
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--iop", type=Path, required=True, help="the folder of iop's binaries")
+    parser.add_argument("--peer", type=Path, required=True, help="sandbox-agent's binary")
+    parser.add_argument("parts", nargs="*", help="peers, agents or growth; all if none is named")
+    args = parser.parse_args()
+    parts = {
+        "peers": lambda: peers.compare(args.iop, args.peer),
+        "agents": lambda: agents.compare(args.iop),
+        "growth": lambda: growth.compare(args.iop),
+    }
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    sys.exit(0 if all([parts[name]() for name in args.parts or parts]) else 1)
+
+
+if __name__ == "__main__":
+    main()

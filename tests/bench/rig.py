@@ -1,0 +1,132 @@
+"""An edge and its nodes as real processes, and the means to time and weigh them."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+STALL_S = 120
+TOKEN = "bench"
+now = time.perf_counter
+
+
+def timed(action: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    began = now()
+    result = action(*args)
+    return now() - began, result
+
+
+def wait_for(condition: Callable[[], bool], pause_s: float = 0.002) -> None:
+    deadline = now() + STALL_S
+    while not condition():
+        if now() > deadline:
+            raise TimeoutError(f"a condition did not hold within {STALL_S} s")
+        time.sleep(pause_s)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def memory_mib(process: subprocess.Popen, field: str = "VmRSS") -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def cpu_s(process: subprocess.Popen) -> float:
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def events(raw: bytes) -> list[Json]:
+    return [json.loads(line[5:]) for line in raw.split(b"\n") if line.startswith(b"data:")]
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        return str(value)
+
+    for row in [head, ["---"] * len(head), *rows]:
+        print("| " + " | ".join(map(cell, row)) + " |")
+    print(flush=True)
+
+
+class Fleet:
+    """Every setting that is not given here has its default."""
+
+    def __init__(self, binaries: Path, adapters: Json, nodes: int = 1, max_runs: int = 8) -> None:
+        self.binaries, self.scratch = binaries, tempfile.TemporaryDirectory()
+        self.folder, self.link_port, self.api_port = Path(self.scratch.name), free_port(), free_port()
+        self.processes: list[subprocess.Popen] = []
+        self.count = nodes
+        entry = {"max_runs": max_runs, "adapters": adapters}
+        config = {
+            "listen": f"127.0.0.1:{self.link_port}",
+            "data_dir": "edge",
+            "api": {"listen": f"127.0.0.1:{self.api_port}", "token": TOKEN},
+            "nodes": [{"alias": f"n{n}", "token": f"token-{n}", **entry} for n in range(nodes)],
+        }
+        (self.folder / "edge.yaml").write_text(json.dumps(config))
+
+    def __enter__(self) -> "Fleet":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in reversed(self.processes):
+            process.terminate()
+        for process in self.processes:
+            process.wait()
+        self.scratch.cleanup()
+
+    def launch(self, program: str, config: str, *args: str, env: dict[str, str] | None = None) -> subprocess.Popen:
+        command = [self.binaries / program, "--config", self.folder / config, *args]
+        env = (env or dict(os.environ)) | {"RUST_LOG": "error"}
+        self.processes.append(subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env))
+        return self.processes[-1]
+
+    def start_edge(self) -> None:
+        self.edge = self.launch("iop-edge", "edge.yaml", "--no-console")
+
+        def answers() -> bool:
+            self.http = http.client.HTTPConnection("127.0.0.1", self.api_port, timeout=STALL_S)
+            try:
+                return bool(self.call("GET", "/v1/runs?limit=1"))
+            except ConnectionError:
+                return False
+
+        wait_for(answers, 0.0005)
+
+    def start_nodes(self, env: dict[str, str] | None = None) -> None:
+        self.nodes = []
+        for n in range(self.count):
+            config = {"edge": f"127.0.0.1:{self.link_port}", "token": f"token-{n}", "data_dir": f"n{n}"}
+            (self.folder / f"n{n}.yaml").write_text(json.dumps(config))
+            self.nodes.append(self.launch("iop-node", f"n{n}.yaml", env=env))
+        self.wait_online()
+
+    def wait_online(self) -> None:
+        wait_for(lambda: all(node["online"] for node in self.call("GET", "/v1/nodes")["nodes"]))
+
+    def request(self, method: str, path: str, body: Json | None, accept: str) -> http.client.HTTPResponse:
+        headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Accept": accept}
+        self.http.request(method, path, body and json.dumps(body).encode(), headers)
+        response = self.http.getresponse()
+        if response.status >= 300:
+            raise RuntimeError(f"HTTP {response.status}: {response.read().decode()}")
+        return response
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        return json.loads(self.request(method, path, body, "application/json").read())
+
+    def stream(self, **run: object) -> http.client.HTTPResponse:
+        return self.request("POST", "/v1/runs", run, "text/event-stream")
