@@ -14,14 +14,17 @@
 
 mod api;
 mod fleet;
+mod model_api;
 mod port;
 mod process;
 mod relay;
 mod sandbox;
 mod terminal;
+pub mod vendor;
 
 pub use api::{Api, EventStream, Reply, Sse, text_of, types_of};
 pub use fleet::{API_TOKEN, Fleet, NODE, Setup};
+pub use model_api::ModelApi;
 pub use port::Port;
 pub use process::{Output, Process, Program, is_alive};
 pub use relay::Relay;

@@ -30,7 +30,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(ApiError::invalid("the body must be a JSON object"));
@@ -48,13 +48,19 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     Ok(value)
 }
 
+/// A parameter with no value, as in `?node=&refresh=true`, counts as absent.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let given: Vec<_> = pairs.filter(|pair| !matches!(pair.split_once('='), Some((_, "")))).collect();
+        let uri = format!("/?{}", given.join("&"))
+            .parse()
+            .map_err(|_| ApiError::invalid("the query is malformed"))?;
+        let query = axum::extract::Query::try_from_uri(&uri);
         query.map(|query| Self(query.0)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
     }
 }

@@ -4,3 +4,9 @@ mod junk;
 mod recovery;
 mod stores;
 mod streams;
+
+mod compatible;
+mod parity;
+mod provider;
+mod routes;
+mod routing;
