@@ -30,6 +30,7 @@ impl From<Request> for pb::Request {
                 ToolChoice::Function(name) => Some(Choice::ThisFunction(name)),
             },
             response_schema_json: request.response_schema.map(|schema| schema.to_string()),
+            response_strict: request.response_strict,
             max_tokens: request.sampling.max_tokens,
             temperature: request.sampling.temperature,
             top_p: request.sampling.top_p,
@@ -68,6 +69,7 @@ impl TryFrom<pb::Request> for Request {
                 Some(Choice::ThisFunction(name)) => ToolChoice::Function(name),
             },
             response_schema: request.response_schema_json.as_deref().map(json).transpose()?,
+            response_strict: request.response_strict,
             sampling: Sampling { max_tokens, temperature, top_p, stop },
             ..Self::default()
         })

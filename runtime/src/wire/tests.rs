@@ -56,6 +56,7 @@ fn from_edge() -> Vec<FromEdge> {
         functions: vec![Function { name: "f".into(), description: "d".into(), parameters: json!({}) }],
         tool_choice: ToolChoice::Function("f".into()),
         response_schema: Some(json!({"type": "object"})),
+        response_strict: true,
         sampling: Sampling {
             max_tokens: Some(5),
             temperature: Some(0.5),
