@@ -1,12 +1,12 @@
 //! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
-mod joining;
-mod junk;
-mod recovery;
-mod stores;
-mod streams;
 
 mod compatible;
+mod joining;
+mod junk;
 mod parity;
 mod provider;
+mod recovery;
 mod routes;
 mod routing;
+mod stores;
+mod streams;
