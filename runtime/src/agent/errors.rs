@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::json;
 use crate::run::{ErrorKind, Failure};
 
 /// A failure that a CLI reports. Most give no HTTP status, so its kind is then read from its words.
@@ -14,7 +15,9 @@ pub(super) fn reported(message: &str, status: Option<u16>) -> Failure {
         (None | Some(ErrorKind::Agent), Some(kind)) | (Some(kind), _) => kind,
         (None, None) => ErrorKind::Agent,
     };
-    let message = message.trim();
+    // Some pass on the API's whole body.
+    let body = json::parse(message);
+    let message = body["error"]["message"].as_str().unwrap_or(message).trim();
     Failure::new(
         kind,
         if message.is_empty() { "the CLI reported a failure and gave no cause" } else { message },

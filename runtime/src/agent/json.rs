@@ -15,7 +15,7 @@ pub(super) fn parse(line: &str) -> Value {
 
 /// JavaScript cuts text in the middle of a surrogate pair, and prints the half as an escape that
 /// serde refuses. The line may be the one that ends the turn, so it must not be lost.
-pub(super) fn without_half_characters(line: &str) -> String {
+fn without_half_characters(line: &str) -> String {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("valid")

@@ -62,6 +62,12 @@ impl Spec {
             .unwrap_or("You are a helpful assistant.")
     }
 
+    /// The folder of an agent's own files: what `variable` names, or else `name` in the home folder.
+    pub(super) fn own_folder(&self, variable: &str, name: &str) -> PathBuf {
+        self.var(variable)
+            .map_or_else(|| PathBuf::from(self.var("HOME").unwrap_or("/")).join(name), PathBuf::from)
+    }
+
     /// A variable of the child's environment, unless it is empty.
     pub(super) fn var(&self, name: &str) -> Option<&str> {
         self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
@@ -92,6 +98,12 @@ impl Launch {
         if spec.var(name).is_none() {
             self.set_var(name, value);
         }
+    }
+
+    /// Hides a Git repository that `cwd` happens to lie in, and so that project's instructions.
+    pub(super) fn hide_repository(&mut self, spec: &Spec) {
+        self.set_var("GIT_CEILING_DIRECTORIES", spec.cwd.parent().unwrap_or(&spec.cwd).display().to_string());
+        self.env.extend(["GIT_DIR", "GIT_WORK_TREE"].map(|name| (name.to_owned(), None)));
     }
 
     /// Gives the file's path, for an argument or a variable.

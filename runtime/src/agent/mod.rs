@@ -34,7 +34,8 @@ pub static AGENTS: &[&dyn Agent] =
     &[&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::Opencode, &cline::Cline, &acp::Plain];
 
 /// The values of `output_format`.
-pub static FORMATS: &[Format] = &[claude::FORMAT];
+pub static FORMATS: &[Format] =
+    &[claude::FORMAT, codex::FORMAT, gemini::FORMAT, opencode::FORMAT, cline::FORMAT];
 
 pub fn named(name: &str) -> Option<&'static dyn Agent> {
     AGENTS.iter().copied().find(|agent| agent.about().name == name)

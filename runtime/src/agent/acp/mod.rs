@@ -1,8 +1,17 @@
-//! An ACP agent.
+//! The Agent Client Protocol: one client, which Gemini CLI, opencode and Cline each give a [`Dialect`].
+
+mod client;
+mod dialect;
+mod tools;
+mod turn;
+
+pub(super) use client::Client;
+pub(super) use dialect::{Dialect, Retry};
 
 use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
 use crate::run::{ErrorKind, Failure};
 
+/// Any program that speaks the protocol, started just as its profile says.
 pub(super) struct Plain;
 
 static ABOUT: About = About {
@@ -17,12 +26,19 @@ static ABOUT: About = About {
     nesting_markers: &[],
 };
 
+impl Dialect for Plain {}
+
 impl Agent for Plain {
     fn about(&self) -> &'static About {
         &ABOUT
     }
 
-    fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
-        Err(Failure::new(ErrorKind::Unsupported, format!("{} cannot run headless yet", ABOUT.title)))
+    fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
+        if !spec.functions.is_empty() {
+            return Err(Failure::new(ErrorKind::Unsupported, "an ACP agent cannot be given `tools`"));
+        }
+        let mut launch = Launch::new(Client::new(&Plain, spec).choosing_model(spec).introducing_system(spec));
+        launch.add_args(&spec.args);
+        Ok(launch)
     }
 }

@@ -1,7 +1,30 @@
 //! Cline.
 
-use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
-use crate::run::{ErrorKind, Failure};
+mod emitter;
+
+use serde_json::{Value, json};
+
+use super::acp::{Client, Dialect};
+use super::json::Lenient;
+use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::limits::MIB;
+use crate::run::Failure;
+
+/// There is no way to name them all at once, so the contract tests check this at each upgrade.
+const TOOLS: &[&str] = &[
+    "apply_patch",
+    "ask_question",
+    "editor",
+    "fetch_web_content",
+    "read_files",
+    "run_commands",
+    "search_codebase",
+    "skills",
+    "spawn_agent",
+    "submit_and_exit",
+    "ux_verifier",
+    "web_search",
+];
 
 pub(super) struct Cline;
 
@@ -12,17 +35,122 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: false,
-    help: &[(&["--help"], &["--acp"])],
+    help: &[(&["--help"], &["--acp", "--auto-approve"])],
     metered_keys: &[],
     nesting_markers: &[],
 };
+
+pub(super) const FORMAT: Format =
+    Format { names: &["cline-json"], line_bytes_max: 8 * MIB, emitter: || Box::<emitter::Json>::default() };
 
 impl Agent for Cline {
     fn about(&self) -> &'static About {
         &ABOUT
     }
 
-    fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
-        Err(Failure::new(ErrorKind::Unsupported, format!("{} cannot run headless yet", ABOUT.title)))
+    fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
+        // `--model` is ignored with `--acp`.
+        let mut launch = Launch::new(Client::new(&Cline, spec).choosing_model(spec));
+        launch.add_args(&["--acp", "--auto-approve", "false"]);
+        launch.add_args(&spec.args);
+        // Otherwise the turn runs in a daemon, which stays behind and ignores the settings below.
+        launch.set_var("CLINE_SESSION_BACKEND_MODE", "local");
+        if !spec.builtin_tools {
+            remove_tools(&mut launch, spec);
+        } else if let Some(system) = &spec.system {
+            // `--system` is ignored too, and the project's folder is not iop's to write in. This is
+            // the one variable that adds a folder of rules and takes none of the owner's away.
+            let drive = spec.scratch.join("drive");
+            launch.add_file(drive.join("Documents/Cline/Rules/system.md"), rule(system));
+            launch.set_var("OneDriveCommercial", drive.display().to_string());
+        }
+        Ok(launch)
+    }
+}
+
+fn remove_tools(launch: &mut Launch, spec: &Spec) {
+    let settings = json!({"autoUpdateEnabled": false, "telemetryOptOut": true, "disabledTools": TOOLS});
+    let settings = launch.add_file(spec.scratch.join("settings.json"), settings.to_string());
+    launch.set_var("CLINE_GLOBAL_SETTINGS_PATH", settings);
+    let servers = launch.add_file(spec.scratch.join("mcp.json"), json!({"mcpServers": {}}).to_string());
+    launch.set_var("CLINE_MCP_SETTINGS_PATH", servers);
+    // The login stays where it is, while the rules, hooks and plugins beside it are left out.
+    let data = spec.own_folder("CLINE_DIR", ".cline").join("data");
+    launch.suggest_var(spec, "CLINE_DATA_DIR", &data.display().to_string());
+    launch.set_var("CLINE_DIR", spec.scratch.join("cline").display().to_string());
+    launch.add_file(spec.cwd.join(".clinerules/system.md"), rule(spec.chat_system()));
+    launch.hide_repository(spec);
+}
+
+/// A rule that starts with `---` would be read as front matter, unless it has some already.
+fn rule(text: &str) -> String {
+    if text.trim_start().starts_with("---") {
+        format!("---\nname: system\n---\n{text}")
+    } else {
+        text.to_owned()
+    }
+}
+
+/// A tool gives one `{result, error}` or a list of them, one for each command or file.
+fn tool_output(output: &Value) -> String {
+    match output {
+        Value::Array(parts) => parts.iter().map(tool_output).collect::<Vec<_>>().join("\n"),
+        _ => [&output["result"], &output["error"], output]
+            .iter()
+            .map(|part| part.rendered())
+            .find(|text| !text.is_empty())
+            .unwrap_or_default(),
+    }
+}
+
+impl Dialect for Cline {
+    fn command_signs(&self) -> &'static [char] {
+        &[]
+    }
+
+    fn login_advice(&self) -> &'static str {
+        "run `cline auth` on the node, or set CLINE_PROVIDER and CLINE_API_KEY in the profile's `env`"
+    }
+
+    fn tool_name<'a>(&self, call: &'a Value) -> &'a str {
+        let title = call["title"].text();
+        title.split_once(": ").map_or(title, |(name, _)| name)
+    }
+
+    fn tool_output(&self, call: &Value) -> String {
+        tool_output(&call["rawOutput"])
+    }
+
+    fn edited_files(&self, call: &Value) -> Vec<String> {
+        const FILE_HEADS: [&str; 4] =
+            ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+        let input = &call["rawInput"];
+        match self.tool_name(call) {
+            "editor" => input["path"].as_str().map(str::to_owned).into_iter().collect(),
+            "apply_patch" => {
+                let lines =
+                    input.as_str().unwrap_or(input["input"].text()).split(['\n', '\r']).map(str::trim);
+                let paths =
+                    lines.filter_map(|line| FILE_HEADS.iter().find_map(|head| line.strip_prefix(head)));
+                paths.map(|path| path.trim().to_owned()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn read_files(&self, call: &Value) -> Option<Vec<String>> {
+        // The input takes many shapes, so every string in it counts as a path.
+        fn strings(value: &Value) -> Vec<String> {
+            match value {
+                Value::String(text) => vec![text.clone()],
+                Value::Object(fields) => fields.values().flat_map(strings).collect(),
+                _ => value.items().iter().flat_map(strings).collect(),
+            }
+        }
+        match self.tool_name(call) {
+            "read_files" => Some(strings(&call["rawInput"])),
+            "search_codebase" | "skills" => Some(Vec::new()),
+            _ => None,
+        }
     }
 }

@@ -1,12 +1,20 @@
 //! Codex.
 
+mod emitter;
+mod items;
+mod protocol;
+mod recipe;
+mod turn;
+mod windows;
+
 mod quota;
 mod tui;
 
 use super::quota::Quota;
 use super::tui::Tui;
-use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
-use crate::run::{ErrorKind, Failure};
+use super::{About, Agent, Format, Launch, Need, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::limits::MIB;
+use crate::run::Failure;
 
 pub(super) struct Codex;
 
@@ -17,10 +25,13 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: true,
-    help: &[(&["app-server", "--help"], &["--config", "--disable"])],
-    metered_keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+    help: &[(&["app-server", "--help"], &["--config"]), (&["debug", "models", "--help"], &["--bundled"])],
+    metered_keys: &["CODEX_API_KEY"],
     nesting_markers: &["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"],
 };
+
+pub(super) const FORMAT: Format =
+    Format { names: &["codex-json"], line_bytes_max: 4 * MIB, emitter: || Box::<emitter::Exec>::default() };
 
 impl Agent for Codex {
     fn about(&self) -> &'static About {
@@ -35,7 +46,11 @@ impl Agent for Codex {
         Some(&Self)
     }
 
-    fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
-        Err(Failure::new(ErrorKind::Unsupported, format!("{} cannot run headless yet", ABOUT.title)))
+    fn needs(&self, spec: &Spec) -> Vec<Need> {
+        recipe::needs(spec)
+    }
+
+    fn launch(&self, spec: &Spec, found: &[Option<String>]) -> Result<Launch, Failure> {
+        recipe::launch(spec, found)
     }
 }

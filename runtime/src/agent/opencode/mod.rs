@@ -1,7 +1,16 @@
 //! opencode.
 
-use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
-use crate::run::{ErrorKind, Failure};
+mod emitter;
+
+use serde_json::{Value, json};
+
+use super::acp::{Client, Dialect};
+use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::limits::MIB;
+use crate::run::{Approvals, ErrorKind, Failure};
+
+const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+const PERMISSION: &str = "OPENCODE_PERMISSION";
 
 pub(super) struct Opencode;
 
@@ -17,12 +26,104 @@ static ABOUT: About = About {
     nesting_markers: &["OPENCODE", "OPENCODE_PID"],
 };
 
+pub(super) const FORMAT: Format =
+    Format { names: &["opencode-json"], line_bytes_max: 4 * MIB, emitter: || Box::<emitter::Run>::default() };
+
 impl Agent for Opencode {
     fn about(&self) -> &'static About {
         &ABOUT
     }
 
-    fn launch(&self, _spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
-        Err(Failure::new(ErrorKind::Unsupported, format!("{} cannot run headless yet", ABOUT.title)))
+    fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
+        // An unknown model in the configuration silently becomes another one.
+        let mut launch = Launch::new(Client::new(&Opencode, spec).choosing_model(spec));
+        launch.add_args(&["acp"]);
+        let mut config = owners(spec, CONFIG)?;
+        // A title costs a model request.
+        merge(&mut config, json!({"agent": {"title": {"disable": true}}}));
+        let more =
+            if spec.builtin_tools { keep_tools(&mut launch, spec)? } else { remove_tools(&mut launch, spec) };
+        merge(&mut config, more);
+        launch.set_var(CONFIG, config.to_string());
+        launch.add_args(&spec.args);
+        // It also serves HTTP, by default to anyone on the machine.
+        launch.set_var("OPENCODE_SERVER_PASSWORD", &spec.secret);
+        Ok(launch)
+    }
+}
+
+/// Gives what the configuration is to hold.
+fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
+    // `*_*` is the tools of MCP servers. Edits ask too, since opencode takes the whole repository
+    // for the folder. There are no subagents, since their requests never reach an ACP client.
+    let asking = |shell_and_web: &str| {
+        json!({
+            "*_*": "ask", "external_directory": "ask", "edit": "ask", "task": "deny",
+            "bash": shell_and_web, "webfetch": shell_and_web, "websearch": shell_and_web,
+        })
+    };
+    let mut permission = match spec.approvals {
+        Approvals::Edits => asking("deny"),
+        Approvals::Ask => asking("ask"),
+        Approvals::Allow => json!({"external_directory": "allow", "doom_loop": "allow"}),
+    };
+    merge(&mut permission, owners(spec, PERMISSION)?);
+    launch.set_var(PERMISSION, permission.to_string());
+
+    // Otherwise a denial ends the turn with no answer.
+    let mut config = json!({"experimental": {"continue_loop_on_deny": true}});
+    if let Some(system) = &spec.system {
+        config["instructions"] = json!([launch.add_file(spec.scratch.join("system.md"), system)]);
+    }
+    Ok(config)
+}
+
+/// Gives what the configuration is to hold.
+fn remove_tools(launch: &mut Launch, spec: &Spec) -> Value {
+    launch.add_args(&["--pure"]);
+    launch.set_var("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
+    launch.set_var("OPENCODE_DISABLE_CLAUDE_CODE", "1");
+    // Keeps the owner's AGENTS.md out. Their providers still load.
+    launch.suggest_var(spec, "OPENCODE_CONFIG_DIR", &spec.scratch.join("config").display().to_string());
+    launch.hide_repository(spec);
+    // Inline, a long prompt would not fit a variable, and `{env:…}` or `{file:…}` in it would be filled in.
+    let system = launch.add_file(spec.scratch.join("system.md"), spec.chat_system());
+    let chat =
+        json!({"mode": "primary", "prompt": format!("{{file:{system}}}"), "permission": {"*": "deny"}});
+    json!({"default_agent": "iop-chat", "agent": {"iop-chat": chat}})
+}
+
+/// The JSON object that the owner has put in a variable which iop sets too.
+fn owners(spec: &Spec, name: &str) -> Result<Value, Failure> {
+    let object = serde_json::from_str(spec.var(name).unwrap_or("{}"));
+    object.map(Value::Object).map_err(|error| {
+        Failure::new(
+            ErrorKind::Agent,
+            format!("{name} is not a JSON object ({error}); mend it, or remove it in the profile's `env`"),
+        )
+    })
+}
+
+fn merge(base: &mut Value, more: Value) {
+    match (base, more) {
+        (Value::Object(base), Value::Object(more)) => {
+            more.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(base), Value::Array(more)) => base.extend(more),
+        (base, more) => *base = more,
+    }
+}
+
+impl Dialect for Opencode {
+    fn login_advice(&self) -> &'static str {
+        "run `opencode auth login` on the node"
+    }
+
+    fn input_comes_late(&self) -> bool {
+        true
+    }
+
+    fn restarts_unmarked(&self) -> bool {
+        true
     }
 }

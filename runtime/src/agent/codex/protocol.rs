@@ -1,0 +1,285 @@
+//! Codex's app-server: JSON-RPC with no `jsonrpc` field, on one thread.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::turn::{Turn, add, tokens};
+use super::windows;
+use crate::agent::json::{self, Lenient};
+use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history};
+use crate::run::{Failure, Message, Outcome, Part, Role, TokenUsage};
+
+pub(super) struct AppServer {
+    /// The parameters that start or resume the thread.
+    opening: Value,
+    /// Known from the start when resuming.
+    thread: Option<String>,
+    functions: Vec<String>,
+    state: State,
+    request_id: u64,
+    /// The request whose response `state` waits for.
+    awaited_id: u64,
+    /// The thread's tokens so far. Unknown on a resumed thread, until Codex tells.
+    total: Option<TokenUsage>,
+    /// The open requests for approval, by their id as JSON: the results that allow and that deny.
+    permissions: BTreeMap<String, (Value, Value)>,
+}
+
+enum State {
+    Initializing,
+    Opening,
+    Idle,
+    /// The history is on its way, and this is the turn's input. `None` after an interrupt.
+    Seeding(Option<Value>),
+    Running(Box<Turn>),
+}
+
+impl AppServer {
+    pub fn new(spec: &Spec, opening: Value) -> Self {
+        Self {
+            opening,
+            thread: spec.resume.clone(),
+            functions: spec.functions.iter().map(|function| function.name.clone()).collect(),
+            state: State::Initializing,
+            request_id: 0,
+            awaited_id: 0,
+            total: spec.resume.is_none().then(TokenUsage::default),
+            permissions: BTreeMap::new(),
+        }
+    }
+
+    /// A request whose response is of no interest.
+    fn tell(&mut self, method: &str, params: Value, out: &mut Vec<Output>) {
+        self.request_id += 1;
+        out.push(Output::write(json!({"id": self.request_id, "method": method, "params": params})));
+    }
+
+    fn request(&mut self, state: State, method: &str, params: Value, out: &mut Vec<Output>) {
+        self.tell(method, params, out);
+        (self.state, self.awaited_id) = (state, self.request_id);
+    }
+
+    fn start_turn(&mut self, input: Value, out: &mut Vec<Output>) {
+        self.request(
+            State::Running(Box::default()),
+            "turn/start",
+            json!({"threadId": self.thread, "input": input}),
+            out,
+        );
+    }
+
+    fn response(&mut self, line: &Value, out: &mut Vec<Output>) {
+        let error = line["error"].is_object().then(|| line["error"]["message"].text());
+        match (&mut self.state, error) {
+            (State::Idle, _) | (State::Running(_), None) => {}
+            (State::Opening, Some(cause)) if self.thread.is_some() => {
+                out.push(Output::End(Err(errors::cannot_resume(cause))))
+            }
+            (_, Some(cause)) => out.push(Output::End(Err(errors::reported(cause, None)))),
+            (State::Initializing, None) => {
+                out.push(Output::write(json!({"method": "initialized"})));
+                let method = if self.thread.is_some() { "thread/resume" } else { "thread/start" };
+                let params = self.opening.take();
+                self.request(State::Opening, method, params, out);
+            }
+            (State::Opening, None) => {
+                let id = line["result"]["thread"]["id"].text();
+                if self.thread.get_or_insert_with(|| id.to_owned()) != id {
+                    return out.push(Output::End(Err(errors::cannot_resume("Codex opened another thread"))));
+                }
+                self.state = State::Idle;
+                out.push(Output::Ready);
+            }
+            (State::Seeding(input), None) => match input.take() {
+                Some(input) => self.start_turn(input, out),
+                None => out.push(Output::End(Err(Failure::cancelled()))),
+            },
+        }
+    }
+
+    fn notification(&mut self, method: &str, params: &Value, out: &mut Vec<Output>) {
+        // A subagent has a thread of its own.
+        if params["threadId"].is_string() && params["threadId"].as_str() != self.thread.as_deref() {
+            return;
+        }
+        match (method, &mut self.state) {
+            ("thread/tokenUsage/updated", _) => self.count(&params["tokenUsage"]),
+            ("serverRequest/resolved", _) => drop(self.permissions.remove(&params["requestId"].to_string())),
+            ("account/rateLimits/updated", State::Running(turn)) => {
+                let windows = windows::of_rate_limits(&params["rateLimits"]);
+                let spent = windows.iter().filter(|window| window.remaining_percent == 0.0);
+                turn.resets_at = spent.filter_map(|window| window.resets_at).max().or(turn.resets_at);
+                out.extend((!windows.is_empty()).then_some(Output::Quota(windows)));
+            }
+            ("turn/started", State::Running(turn)) => {
+                turn.id = Some(params["turn"]["id"].text().to_owned());
+                out.extend(self.thread.clone().map(Output::Session));
+                if turn.interrupted {
+                    self.interrupt(out);
+                }
+            }
+            // Before the turn has started, raw items are those of the history.
+            ("rawResponseItem/completed", State::Running(turn)) if turn.id.is_none() => {}
+            (_, State::Running(turn)) => turn.notification(method, params, &self.functions, out),
+            _ => {}
+        }
+    }
+
+    /// `last` is sent again after a failure, a retry or a resume, so only the total can be trusted.
+    fn count(&mut self, usage: &Value) {
+        let total = tokens(&usage["total"]);
+        let grown = match self.total.replace(total) {
+            Some(before) => TokenUsage::counted(
+                total.input_tokens.saturating_sub(before.input_tokens),
+                total.output_tokens.saturating_sub(before.output_tokens),
+            ),
+            None => tokens(&usage["last"]),
+        };
+        if let State::Running(turn) = &mut self.state
+            && turn.id.is_some()
+        {
+            add(&mut turn.usage, grown);
+        }
+    }
+
+    fn server_request(&mut self, id: &Value, method: &str, params: &Value, out: &mut Vec<Output>) {
+        let refusal = || {
+            Output::write(
+                json!({"id": id, "error": {"code": -32601, "message": format!("iop cannot answer {method}")}}),
+            )
+        };
+        let State::Running(turn) = &mut self.state else { return out.push(refusal()) };
+        let (mut edits, mut results) =
+            (Vec::new(), (json!({"decision": "accept"}), json!({"decision": "decline"})));
+        let (tool, input) = match method {
+            "item/tool/call" => return turn.function_called(params, out),
+            "item/commandExecution/requestApproval" => {
+                ("command_execution", json!({"command": params["command"], "reason": params["reason"]}))
+            }
+            "item/fileChange/requestApproval" => {
+                let changes = &turn.items.running(&params["itemId"])["changes"];
+                // With `grantRoot` it asks for a whole folder, for good.
+                if params["grantRoot"].is_null() {
+                    let paths = changes
+                        .items()
+                        .iter()
+                        .flat_map(|change| [&change["path"], &change["kind"]["move_path"]]);
+                    edits = paths.filter_map(Value::as_str).map(str::to_owned).collect();
+                }
+                ("file_change", json!({"changes": changes, "reason": params["reason"]}))
+            }
+            "item/permissions/requestApproval" => {
+                let grant = |permissions: &Value| json!({"permissions": permissions, "scope": "turn"});
+                results = (grant(&params["permissions"]), grant(&json!({})));
+                (
+                    "request_permissions",
+                    json!({"permissions": params["permissions"], "reason": params["reason"]}),
+                )
+            }
+            // This is how Codex asks before it calls an MCP server's tool.
+            "mcpServer/elicitation/request" => {
+                results = (json!({"action": "accept", "content": {}}), json!({"action": "decline"}));
+                (params["serverName"].text(), json!({"message": params["message"]}))
+            }
+            _ => return out.push(refusal()),
+        };
+        self.permissions.insert(id.to_string(), results);
+        out.push(Output::Permission(Permission { id: id.to_string(), tool: tool.to_owned(), input, edits }));
+    }
+}
+
+impl Emitter for AppServer {
+    fn line(&mut self, line: &str, out: &mut Vec<Output>) {
+        let (line, before) = (json::parse(line), out.len());
+        // Codex numbers its own requests, so only a line with no method is a response.
+        match (line["method"].as_str(), &line["id"]) {
+            (None, id) if *id == self.awaited_id => self.response(&line, out),
+            (None, _) => {}
+            (Some(method), Value::Null) => self.notification(method, &line["params"], out),
+            (Some(method), id) => self.server_request(id, method, &line["params"], out),
+        }
+        if matches!(out[before..].last(), Some(Output::End(_))) {
+            self.state = State::Idle;
+            self.permissions.clear();
+        }
+    }
+
+    fn finish(&mut self, _exited_well: bool) -> Option<Outcome> {
+        match &mut self.state {
+            State::Running(turn) => turn.cause.take().map(Err),
+            _ => None,
+        }
+    }
+}
+
+impl Protocol for AppServer {
+    fn open(&mut self, out: &mut Vec<Output>) {
+        let client = json!({"name": "iop", "version": env!("CARGO_PKG_VERSION")});
+        let params = json!({"clientInfo": client, "capabilities": {"experimentalApi": true}});
+        self.request(State::Initializing, "initialize", params, out);
+    }
+
+    fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
+        let (earlier, last) = history::split(history, prompt)?;
+        let mut items: Vec<Value> = earlier
+            .iter()
+            .flat_map(|message| message.parts.iter().map(|part| item(message.role, part)))
+            .collect();
+        let mut input = Vec::new();
+        for part in &last.parts {
+            match part {
+                Part::Text { text } => input.push(json!({"type": "text", "text": text})),
+                other => items.push(item(Role::User, other)),
+            }
+        }
+        if items.is_empty() {
+            self.start_turn(input.into(), out);
+        } else {
+            let params = json!({"threadId": self.thread, "items": items});
+            self.request(State::Seeding(Some(input.into())), "thread/inject_items", params, out);
+        }
+        Ok(())
+    }
+
+    fn interrupt(&mut self, out: &mut Vec<Output>) {
+        // Codex withdraws its requests itself.
+        self.permissions.clear();
+        match &mut self.state {
+            State::Seeding(input) => *input = None,
+            State::Running(turn) => {
+                turn.interrupted = true;
+                if let Some(id) = turn.id.clone() {
+                    self.tell("turn/interrupt", json!({"threadId": self.thread, "turnId": id}), out);
+                    // An interrupt leaves the turn's commands running.
+                    self.tell("thread/backgroundTerminals/clean", json!({"threadId": self.thread}), out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>) {
+        if let Some((allowed, denied)) = self.permissions.remove(permission) {
+            out.push(Output::write(
+                json!({"id": json::parse(permission), "result": if allow { allowed } else { denied }}),
+            ));
+        }
+    }
+}
+
+/// A part of the history as an item of the Responses API.
+fn item(role: Role, part: &Part) -> Value {
+    let message = |content: Value| json!({"type": "message", "role": role, "content": [content]});
+    match part {
+        Part::Text { text } if role == Role::User => message(json!({"type": "input_text", "text": text})),
+        Part::Text { text } => message(json!({"type": "output_text", "text": text})),
+        Part::Image { url } => message(json!({"type": "input_image", "image_url": url})),
+        Part::Call { id, name, input } => {
+            json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()})
+        }
+        Part::Result { id, output, .. } => {
+            json!({"type": "function_call_output", "call_id": id, "output": output})
+        }
+    }
+}
