@@ -1,6 +1,7 @@
 //! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
 
 mod compatible;
+mod contract;
 mod joining;
 mod junk;
 mod parity;

@@ -1,0 +1,1 @@
+//! `iop doctor` on the pinned CLIs.
