@@ -63,3 +63,21 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn assert_contains(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "expected {part:?} in:\n{}", text.as_ref());
 }
+
+/// For a snapshot: hides ids, builds, ports, times and temporary paths, and so the widths of columns too.
+pub fn steady(text: &str) -> String {
+    let varying = [
+        (r"[0-9a-f]{8}-[0-9a-f-]{27}", "[id]"),
+        (r"\d+\.\d+\.\d+ \(\w+\)", "[build]"),
+        (r"127\.0\.0\.1:\d+", "[address]"),
+        (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "[date]"),
+        (r"\b\d+(\.\d)?[sm]\b", "[time]"),
+        (r"/\S*/iop-\w{6}\b", "[sandbox]"),
+        (r"(\S)  +", "$1  "),
+        (r"(?m)^ {8,}", "        "),
+        (r"(?m) +$", ""),
+    ];
+    let hide =
+        |text: String, (pattern, shown)| regex::Regex::new(pattern).unwrap().replace_all(&text, shown).into();
+    varying.into_iter().fold(text.to_owned(), hide)
+}

@@ -5,6 +5,8 @@ mod address;
 mod edge;
 mod fields;
 mod node;
+#[cfg(test)]
+mod tests;
 mod types;
 mod yaml;
 

@@ -94,7 +94,7 @@ fn bar(window: &Window, paint: Paint) -> String {
         ..30.0 => paint.warn(bar),
         _ => paint.good(bar),
     };
-    format!("{bar} {left:>3}%")
+    format!("{bar} {left:>4}%")
 }
 
 fn countdown(at: Timestamp, now: Timestamp) -> String {
@@ -107,4 +107,61 @@ fn clock_time(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
     let date = if (0..24 * 3600).contains(&at.duration_since(now).as_secs()) { "" } else { "%b %-d, " };
     let time = if local.minute() == 0 { "%-I%P" } else { "%-I:%M%P" };
     local.strftime(&format!("{date}{time} (%:Q)")).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::usage::QuotaError;
+
+    #[test]
+    fn every_kind_of_account_in_both_forms() {
+        let now: Timestamp = "2026-05-13T22:00:00Z".parse().unwrap();
+        let after = |minutes| now + SignedDuration::from_mins(minutes);
+        let window = |label: &str, remaining_percent, resets_at| Window {
+            label: label.into(),
+            remaining_percent,
+            resets_at,
+            ..Window::default()
+        };
+        let account = |target: &str, windows: Vec<Window>| AccountUsage {
+            node: "desk".into(),
+            target: target.into(),
+            read_at: (!windows.is_empty()).then_some(after(-12)),
+            windows,
+            readable: true,
+            ..AccountUsage::default()
+        };
+        let just_before = after(180) - SignedDuration::from_millis(400);
+        let from_screen =
+            Window { resets: Some("10:20 on 8 May".into()), ..window("Weekly limit", 22.0, None) };
+        let accounts = [
+            account(
+                "cli/claude",
+                vec![
+                    window("Current session", 98.0, Some(just_before)),
+                    window("Current week", 99.99, Some(after(3570))),
+                ],
+            ),
+            AccountUsage {
+                error: Some("the screen never loaded".into()),
+                ..account("cli/stale", vec![from_screen, window("Daily limit", 0.01, None)])
+            },
+            AccountUsage {
+                raw: Some("Plan: \x1b[1mTeam\nno figures".into()),
+                ..account("cli/vague", vec![])
+            },
+            AccountUsage {
+                readable: false,
+                input_tokens: 1200,
+                output_tokens: 34,
+                spent_until: Some(after(90)),
+                last_quota_error: Some(QuotaError { at: after(-3), message: "quota exceeded".into() }),
+                ..account("cli/gemini", vec![])
+            },
+        ];
+        let seoul = TimeZone::fixed(jiff::tz::offset(9));
+        let lines = accounts.each_ref().map(|account| lines(account, now, &seoul)).join("\n");
+        insta::assert_snapshot!(format!("{lines}\n{}", table(&accounts, now, Paint::default())));
+    }
 }

@@ -114,3 +114,27 @@ fn target(target: &Target, paint: Paint) -> String {
     }
     shown
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_on_another_build_is_marked_and_its_words_are_made_safe() {
+        let node = |alias: &str, version: &str| NodeStatus {
+            alias: alias.into(),
+            online: true,
+            version: Some(version.into()),
+            running: 0,
+            targets: vec![Target {
+                name: "cli/claude".into(),
+                cli_version: Some("2.1".into()),
+                ..Target::default()
+            }],
+            error: None,
+        };
+        let broken =
+            NodeStatus { online: false, error: Some("no\x1b[2J".into()), ..node("책상\x07", "0.1 (old)") };
+        insta::assert_snapshot!(nodes(&[node("desk", "0.1 (new)"), broken], "0.1 (new)", Paint::default()));
+    }
+}

@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::OnceLock;
 
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use crate::display::{Printer, Stream, text};
@@ -13,8 +12,9 @@ static LOG: OnceLock<Printer> = OnceLock::new();
 /// `RUST_LOG` sets the level. Without it, a console that shares the screen gets warnings alone.
 pub fn start(has_console: bool) {
     let shares_screen = has_console && crate::console::is_on_terminal() && Stream::Err.is_terminal();
-    let level = if shares_screen { LevelFilter::WARN } else { LevelFilter::INFO };
-    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let default = if shares_screen { "warn" } else { "warn,iop=info" };
+    let chosen = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|levels| !levels.is_empty());
+    let filter = EnvFilter::new(chosen.as_deref().unwrap_or(default));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

@@ -1,10 +1,14 @@
 //! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
 
+mod commands;
 mod compatible;
+mod console;
 mod contract;
 mod joining;
 mod junk;
+mod on_terminal;
 mod parity;
+mod programs;
 mod provider;
 mod recovery;
 mod routes;
