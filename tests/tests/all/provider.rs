@@ -1,28 +1,32 @@
 //! The `provider` adapter, against the fake model API and against servers that misbehave.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use iop_tests::vendor::WAYS;
 use iop_tests::{Fleet, Port, Value, assert_contains, json, text_of, types_of};
 
 const KEY: &str = "sk-made-up-0123456789";
 const TARGETS: [&str; 2] = ["provider/openai", "provider/anthropic"];
 
-/// A fleet with `provider/it`, whose server gives `response` once and returns the head and body it got.
+/// Answers one request, and returns its head and body.
+fn respond(socket: impl Read + Write, response: &str) -> io::Result<(String, Value)> {
+    let (mut socket, mut head) = (BufReader::new(socket), String::new());
+    while !head.ends_with("\r\n\r\n") && socket.read_line(&mut head)? > 0 {}
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    let body = serde_json::from_reader(socket.by_ref().take(length.parse().unwrap()))?;
+    socket.get_mut().write_all(response.as_bytes())?;
+    Ok((head, body))
+}
+
+/// A fleet with `provider/it`, whose server gives `response` once.
 fn against(api: &str, response: String) -> (Fleet, JoinHandle<(String, Value)>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/v1/", listener.local_addr().unwrap());
-    let server = std::thread::spawn(move || {
-        let mut socket = BufReader::new(listener.accept().unwrap().0);
-        let head: Vec<_> =
-            socket.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-        let body = serde_json::from_reader(socket.by_ref().take(length.parse().unwrap())).unwrap();
-        socket.get_mut().write_all(response.as_bytes()).unwrap();
-        (head.join("\n"), body)
-    });
+    let server = std::thread::spawn(move || respond(listener.accept().unwrap().0, &response).unwrap());
     let profile = format!("it: {{api: {api}, base_url: '{url}', model: m, api_key_env: MODEL_KEY}}");
     (Fleet::setup().providers(&profile).env("MODEL_KEY", &format!("{KEY}\n")).start(), server)
 }
@@ -115,4 +119,32 @@ fn a_missing_key_or_server_is_named() {
         .start();
     assert_contains(WAYS[0].ask(&fleet.api, "down", "hi").failure(503, "overloaded"), &port.address());
     assert_contains(WAYS[0].ask(&fleet.api, "keyless", "hi").failure(502, "auth"), "`api_key_env`");
+}
+
+#[test]
+fn https_needs_a_certificate_that_the_roots_vouch_for() {
+    let made = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (own, other) = (made(), made());
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key.into());
+    let config = Arc::new(config.unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let profile = format!("it: {{api: openai, base_url: 'https://{}', model: m}}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for socket in listener.incoming().take(2) {
+            let session = rustls::ServerConnection::new(config.clone()).unwrap();
+            let chunk = json!({"choices": [{"delta": {"content": "secure"}, "finish_reason": "stop"}]});
+            let response = format!("HTTP/1.1 200 OK\r\n\r\ndata: {chunk}\n\ndata: [DONE]\n\n");
+            let _ = respond(rustls::StreamOwned::new(session, socket.unwrap()), &response);
+        }
+    });
+
+    let ask_trusting = |root: &rcgen::Certificate| {
+        let setup = Fleet::setup().providers(&profile);
+        let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(root.der()));
+        let roots = setup.sandbox().write("roots.pem", pem);
+        setup.env("SSL_CERT_FILE", roots.to_str().unwrap()).start().api.ask("it", "hi")
+    };
+    assert_eq!(ask_trusting(&own.cert)["text"], "secure");
+    assert_contains(ask_trusting(&other.cert)["error"]["message"].as_str().unwrap(), "certificate");
 }
