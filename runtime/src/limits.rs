@@ -8,6 +8,9 @@ pub const MIB: usize = 1 << 20;
 pub const PROMPT_BYTES_MAX: usize = 8 * MIB;
 pub const BODY_BYTES_MAX: usize = 16 * MIB;
 pub const METADATA_BYTES_MAX: usize = 64 << 10;
+/// Metadata, a schema or a function's input. JSON readers stop at 128 levels, and what iop wraps
+/// around a value must fit too.
+pub const JSON_DEPTH_MAX: usize = 100;
 /// An alias, target, conversation or idempotency key.
 pub const NAME_BYTES_MAX: usize = 256;
 pub const FRAME_BYTES_MAX: usize = 32 * MIB;

@@ -9,6 +9,7 @@ mod target;
 pub use answer::Answer;
 pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
 pub use failure::{ErrorKind, Failure};
+pub(crate) use request::is_too_deep;
 pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
 pub use target::{Abilities, Approvals, NodeStatus, Target};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::limits::TIMEOUT_SEC_DEFAULT;
+use crate::limits::{JSON_DEPTH_MAX, TIMEOUT_SEC_DEFAULT};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -86,6 +86,16 @@ impl Request {
         self.history.iter().flat_map(|message| &message.parts)
     }
 
+    /// Every value whose shape is the caller's own.
+    pub(crate) fn free_json(&self) -> impl Iterator<Item = &Value> {
+        let inputs = self.parts().filter_map(|part| match part {
+            Part::Call { input, .. } => Some(input),
+            _ => None,
+        });
+        let schemas = self.functions.iter().map(|function| &function.parameters);
+        inputs.chain(schemas).chain(&self.response_schema).chain(&self.metadata)
+    }
+
     /// The bytes that are meant for the model.
     pub(crate) fn size_bytes(&self) -> usize {
         let json = |value: &Value| value.to_string().len();
@@ -105,6 +115,18 @@ impl Request {
             .chain(self.response_schema.iter().map(json))
             .sum()
     }
+}
+
+/// Such a value could be stored, and then not be read back.
+pub(crate) fn is_too_deep(value: &Value) -> bool {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    depth(value) > JSON_DEPTH_MAX
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -150,7 +150,7 @@ fn text_cannot_pass_for_another_role() {
     let prompt = last_request(&fleet)["prompt"].as_str().unwrap().to_owned();
     let roles: Vec<_> = prompt
         .lines()
-        .skip(1)
+        .filter(|line| line.starts_with('{'))
         .map(|line| serde_json::from_str::<Value>(line).unwrap()["role"].clone())
         .collect();
     assert_eq!(roles, ["user", "assistant", "user"], "{prompt}");
@@ -323,4 +323,24 @@ fn with_no_node_online_the_answer_is_503_at_once() {
         answer.failure(503, "unavailable");
         assert!(answer.should_retry);
     }
+}
+
+#[test]
+fn json_too_deep_to_be_read_back_is_refused() {
+    let (setup, _model) = Fleet::setup().model_api(json!({}));
+    let mut fleet = setup.start();
+    let nested = |depth: usize| (0..depth).fold(json!(1), |inner, _| json!({"a": inner}));
+    let replay = |depth| {
+        let call = json!({"id": "c", "name": "weather", "input": nested(depth)});
+        OPENAI.with_result(OPENAI.with_tool(OPENAI.body("openai", &["hi"])), &call, "sunny")
+    };
+    assert_contains(OPENAI.send(&fleet.api, &replay(126)).failure(400, "invalid"), "deep");
+    let tagged = with(OPENAI.body("openai", &["hi"]), json!({"metadata": nested(126)}));
+    assert_contains(OPENAI.send(&fleet.api, &tagged).failure(400, "invalid"), "deep");
+    let call = OPENAI.with_tool(OPENAI.body("openai", &[&format!("[[call weather {}]]", nested(127))]));
+    assert_contains(OPENAI.send(&fleet.api, &call).failure(502, "agent"), "deep");
+
+    let deepest = OPENAI.send(&fleet.api, &replay(iop::limits::JSON_DEPTH_MAX));
+    fleet.edge.restart();
+    assert_eq!(fleet.api.run(&deepest.run.unwrap())["text"], "done:sunny");
 }

@@ -126,10 +126,13 @@ fn https_needs_a_certificate_that_the_roots_vouch_for() {
     let made = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (own, other) = (made(), made());
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key.into());
+    let config = rustls::ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![own.cert.der().clone()], key.into());
     let config = Arc::new(config.unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let profile = format!("it: {{api: openai, base_url: 'https://{}', model: m}}", listener.local_addr().unwrap());
+    let profile =
+        format!("it: {{api: openai, base_url: 'https://{}', model: m}}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for socket in listener.incoming().take(2) {
             let session = rustls::ServerConnection::new(config.clone()).unwrap();
@@ -141,7 +144,10 @@ fn https_needs_a_certificate_that_the_roots_vouch_for() {
 
     let ask_trusting = |root: &rcgen::Certificate| {
         let setup = Fleet::setup().providers(&profile);
-        let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(root.der()));
+        let pem = format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            BASE64_STANDARD.encode(root.der())
+        );
         let roots = setup.sandbox().write("roots.pem", pem);
         setup.env("SSL_CERT_FILE", roots.to_str().unwrap()).start().api.ask("it", "hi")
     };

@@ -112,7 +112,8 @@ impl Adapter for Provider {
 }
 
 async fn read_stream(api: ProviderApi, response: Response, request: &Request, sink: &mut Sink) -> Outcome {
-    if let Some(other) = response.header("content-type").filter(|kind| !kind.starts_with("text/")) {
+    let is_document = |kind: &&str| ["application/json", "text/html"].iter().any(|it| kind.starts_with(it));
+    if let Some(other) = response.header("content-type").filter(is_document) {
         return Err(Failure::new(
             ErrorKind::Agent,
             format!("the answer is {other}, not a stream; check `base_url`"),
@@ -124,6 +125,7 @@ async fn read_stream(api: ProviderApi, response: Response, request: &Request, si
         && let Some(http::sse::Event { data, .. }) = events.next().await.map_err(failure::of_connection)?
     {
         match api {
+            _ if data.is_empty() => {}
             ProviderApi::OpenAi => openai::read(&data, &mut reply)?,
             ProviderApi::Anthropic => anthropic::read(&data, &mut reply)?,
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::limits::{EVENT_BYTES_MAX, MIB};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Function, TokenUsage};
+use crate::limits::{EVENT_BYTES_MAX, JSON_DEPTH_MAX, MIB};
+use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Function, TokenUsage, is_too_deep};
 
 #[derive(Default)]
 pub struct Reply {
@@ -80,6 +80,11 @@ impl Call {
             text => serde_json::from_str(text)
                 .map_err(|error| bad(format!("the model's arguments for {name} are not JSON: {error}")))?,
         };
+        if is_too_deep(&input) {
+            return Err(bad(format!(
+                "the model's arguments for {name} are over {JSON_DEPTH_MAX} levels deep"
+            )));
+        }
         let id = if id.is_empty() { format!("call_{index}") } else { id };
         Ok(Body::ToolCall { id, name, input, caller: true })
     }

@@ -10,10 +10,10 @@ use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable, Unsupported};
 use crate::host::Now;
 use crate::limits::{
-    METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX, QUEUE_RUNS_MAX,
-    TIMEOUT_SEC_MAX,
+    JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX,
+    QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX,
 };
-use crate::run::{Failure, Request, RunId};
+use crate::run::{Failure, Request, RunId, is_too_deep};
 use crate::store::edge::{Conversation, Write};
 use crate::wire::FromEdge;
 
@@ -116,6 +116,11 @@ impl Core {
             return Err(
                 TooLarge.because(format!("`metadata` is over the limit of {} KiB", METADATA_BYTES_MAX >> 10))
             );
+        }
+        if request.free_json().any(is_too_deep) {
+            return Err(Invalid.because(format!(
+                "metadata, a schema or a function's input is over {JSON_DEPTH_MAX} levels deep; flatten it"
+            )));
         }
         if self.runs.len() >= QUEUE_RUNS_MAX || self.request_bytes + bytes > QUEUE_BYTES_MAX {
             let limit = format!("{QUEUE_RUNS_MAX} open runs or {} MiB of prompts", QUEUE_BYTES_MAX / MIB);
