@@ -178,8 +178,12 @@ impl Dialect for Cline {
     fn request(&self, process: &Process, conversation: &Conversation) -> Request {
         let request = conversation.request();
         let flag = self.flags.value("--system").filter(|_| !self.flags.has("--acp"));
+        let drive = process.var("OneDriveCommercial").map(|drive| format!("{drive}/Documents/Cline/Rules"));
+        let mut rules = drive.as_deref().into_iter().chain([".clinerules"]);
         Request {
-            system: flag.map(str::to_owned).or_else(|| process.read(".clinerules/system.md")),
+            system: flag
+                .map(str::to_owned)
+                .or_else(|| rules.find_map(|folder| process.read(format!("{folder}/system.md")))),
             tools: self.tools.clone(),
             context: process
                 .read("AGENTS.md")

@@ -38,8 +38,16 @@ pub async fn run(process: &mut Process, input: &mut Input) -> Ended {
                 .read(&path)
                 .ok_or_else(|| process.fail(1, format!("missing system prompt file '{path}'")))?,
         ),
-        None => None,
+        None => flags
+            .list("--include-directories")
+            .iter()
+            .find_map(|folder| process.read(format!("{folder}/GEMINI.md"))),
     };
+    if flags.values("--approval-mode").count() > 1 {
+        return Err(
+            process.fail(1, format!("Invalid approval mode: {}", flags.list("--approval-mode").join(",")))
+        );
+    }
     // A missing or invalid policy is passed over, which leaves the tools on.
     let policies = [flags.list("--policy"), flags.list("--admin-policy")].concat();
     let policies: Vec<Value> =
@@ -142,7 +150,7 @@ impl Gemini {
                 Step::Broken | Step::Thinking(_) | Step::Dialog => {}
                 Step::Garbage => process.print_garbage(),
                 Step::Call(call) => {
-                    let ((name, parameters), id) = (tool_use(process, &call), process.id("call_"));
+                    let ((name, parameters), id) = (tool_use(process, &call), self.call_id(process, &call));
                     print(
                         process,
                         "tool_use",
@@ -232,6 +240,10 @@ impl Dialect for Gemini {
         let name =
             prompt.trim_start().strip_prefix(['/', '$']).and_then(|rest| rest.split_whitespace().next());
         name.is_some_and(|name| ["init", "about", "memory", "help", "restore", "extensions"].contains(&name))
+    }
+
+    fn call_id(&self, process: &Process, call: &Call) -> String {
+        process.id(&format!("{0}__{0}_", tool_use(process, call).0))
     }
 
     fn call_fields(&self, process: &Process, call: &Call) -> Value {

@@ -6,7 +6,7 @@ use crate::acp::{self, Dialect, OnBroken};
 use crate::conversation::Conversation;
 use crate::flags::{Flags, Parser, Usage};
 use crate::input::Input;
-use crate::json::{merged, text};
+use crate::json::{items, merged, text};
 use crate::model::{Call, Failure, INPUT_TOKENS, OUTPUT_TOKENS, Step, Turn, Verdict};
 use crate::process::{Ended, Process, Stop};
 use crate::{Request, Role};
@@ -124,7 +124,7 @@ impl Opencode {
                         json!({"type": "tool", "tool": tool, "callID": process.id("call_"), "state": state});
                     print(process, "tool_use", json!({"part": part}));
                     finish(process, "tool-calls");
-                    if verdict == Verdict::Ask {
+                    if verdict == Verdict::Ask && self.stops_when_rejected() {
                         process.warn("permission requested; auto-rejecting");
                         return Ok(0);
                     }
@@ -153,7 +153,8 @@ impl Dialect for Opencode {
     const INFO: (&str, &str) = ("OpenCode", VERSION);
     const OPTIONS: [&str; 3] = ["once", "always", "reject"];
     const ON_BROKEN: OnBroken = OnBroken::Repeat;
-    const STOPS_WHEN_REJECTED: bool = true;
+    const MESSAGE_IDS: bool = true;
+    const INPUT_COMES_LATE: bool = true;
     const CANCEL_WAITS: bool = false;
 
     fn request(&self, process: &Process, conversation: &Conversation) -> Request {
@@ -164,8 +165,10 @@ impl Dialect for Opencode {
             process.read("AGENTS.md").filter(|_| process.var("OPENCODE_DISABLE_PROJECT_CONFIG").is_none());
         let prompt = self.config["agent"][&self.agent]["prompt"].as_str();
         let file = prompt.and_then(|prompt| prompt.strip_prefix("{file:")?.strip_suffix('}'));
+        let own_prompt = file.map_or_else(|| prompt.map(str::to_owned), |path| process.read(path));
         Request {
-            system: file.map_or_else(|| prompt.map(str::to_owned), |path| process.read(path)),
+            system: own_prompt
+                .or_else(|| items(&self.config["instructions"]).find_map(|path| process.read(text(path)))),
             tools: TOOLS
                 .into_iter()
                 .filter(|tool| self.permission(tool) != Verdict::Deny)
@@ -199,6 +202,10 @@ impl Dialect for Opencode {
             _ => return false,
         }
         true
+    }
+
+    fn stops_when_rejected(&self) -> bool {
+        self.config["experimental"]["continue_loop_on_deny"] != true
     }
 
     fn is_command(&self, prompt: &str) -> bool {

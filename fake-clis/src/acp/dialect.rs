@@ -26,8 +26,10 @@ pub trait Dialect: Send + Sync {
     /// The ids of the options to allow once, to allow always and to reject.
     const OPTIONS: [&str; 3] = ["allow", "always", "reject"];
     const ON_BROKEN: OnBroken = OnBroken::Hide;
-    /// Whether a rejection ends the turn, with no text.
-    const STOPS_WHEN_REJECTED: bool = false;
+    /// Whether a chunk names its message.
+    const MESSAGE_IDS: bool = false;
+    /// Whether a call is announced bare, and gets its input in an update.
+    const INPUT_COMES_LATE: bool = false;
     /// Whether a cancel waits for the answer to an open permission request.
     const CANCEL_WAITS: bool = true;
 
@@ -53,6 +55,15 @@ pub trait Dialect: Send + Sync {
     /// Whether the prompt is one of the agent's own commands, and never reaches the model.
     fn is_command(&self, _prompt: &str) -> bool {
         false
+    }
+
+    /// Whether a rejection ends the turn, with no text.
+    fn stops_when_rejected(&self) -> bool {
+        false
+    }
+
+    fn call_id(&self, process: &Process, _call: &Call) -> String {
+        process.id("call_")
     }
 
     /// A tool call's title, input and locations.

@@ -123,11 +123,17 @@ impl<D: Dialect> Agent<'_, D> {
         let id = text(&params["sessionId"]);
         let missing = || error(-32002, format!("Resource not found: {id}"));
         self.session = Conversation::load(self.process, id).ok_or_else(missing)?;
-        for message in self.session.messages.clone() {
+        for (index, message) in self.session.messages.clone().into_iter().enumerate() {
             let kind = if message.role == Role::User { "user_message_chunk" } else { "agent_message_chunk" };
-            self.update(chunk(kind, &message.text));
+            self.update(Self::message_chunk(kind, &message.text, index));
         }
         Ok(fields)
+    }
+
+    /// A chunk of the session's message at `index`.
+    fn message_chunk(kind: &str, text: &str, index: usize) -> Value {
+        let id = D::MESSAGE_IDS.then(|| json!({"messageId": format!("msg_{index}")}));
+        merged(chunk(kind, text), id.unwrap_or_default())
     }
 
     fn update_line(rpc: &Rpc, session: &Conversation, update: Value) -> String {
@@ -172,7 +178,11 @@ impl<D: Dialect> Agent<'_, D> {
             };
             match step {
                 Step::Thinking(text) => self.update(chunk("agent_thought_chunk", &text)),
-                Step::Text(text) => self.update(merged(chunk("agent_message_chunk", &text), mark.take())),
+                Step::Text(text) => {
+                    let chunk =
+                        Self::message_chunk("agent_message_chunk", &text, self.session.messages.len());
+                    self.update(merged(chunk, mark.take()));
+                }
                 Step::Broken => match D::ON_BROKEN {
                     OnBroken::Reset => {
                         let notice =
@@ -201,16 +211,29 @@ impl<D: Dialect> Agent<'_, D> {
         }
         let usage =
             self.dialect.counted(turn.requests).map(|requests| json!({"usage": dialect::usage(requests)}));
+        if usage.is_some() {
+            self.update(json!({"sessionUpdate": "usage_update", "used": 15, "size": 128_000}));
+        }
         Ok(Some(Ok(merged(json!({"stopReason": "end_turn"}), usage.unwrap_or_default()))))
     }
 
     /// Returns whether the turn goes on, or `None` if it was interrupted.
     async fn call(&mut self, turn: &mut Turn, call: &Call) -> Result<Option<bool>, Stop> {
-        let id = self.process.id("call_");
+        let id = self.dialect.call_id(self.process, call);
         let kind = if matches!(call, Call::Edit(_)) { "edit" } else { "execute" };
         let pending = json!({"toolCallId": id, "kind": kind, "status": "pending"});
-        let pending = merged(pending, self.dialect.call_fields(self.process, call));
-        self.update(merged(json!({"sessionUpdate": "tool_call"}), pending.clone()));
+        let (bare, pending) =
+            (pending.clone(), merged(pending, self.dialect.call_fields(self.process, call)));
+        if D::INPUT_COMES_LATE {
+            let title = if kind == "edit" { "write" } else { "bash" };
+            self.update(merged(bare, json!({"sessionUpdate": "tool_call", "title": title, "rawInput": {}})));
+            self.update(merged(
+                pending.clone(),
+                json!({"sessionUpdate": "tool_call_update", "status": "in_progress"}),
+            ));
+        } else {
+            self.update(merged(pending.clone(), json!({"sessionUpdate": "tool_call"})));
+        }
 
         let verdict = self.dialect.verdict(self.process, call);
         let allowed =
@@ -224,7 +247,7 @@ impl<D: Dialect> Agent<'_, D> {
             json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status}),
             fields,
         ));
-        Ok(Some(allowed || verdict != Verdict::Ask || !D::STOPS_WHEN_REJECTED))
+        Ok(Some(allowed || verdict != Verdict::Ask || !self.dialect.stops_when_rejected()))
     }
 
     async fn ask(&mut self, call: Value) -> Result<Option<bool>, Stop> {

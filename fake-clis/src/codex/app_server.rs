@@ -23,6 +23,8 @@ struct Server<'a> {
     /// The client's capabilities, once it has said hello.
     capabilities: Option<Value>,
     thread: Conversation,
+    /// Whether the thread also reports the model's own items.
+    raw_events: bool,
     running_turn: Option<String>,
     /// Model requests in the thread so far.
     requests: u64,
@@ -41,6 +43,7 @@ pub async fn run(process: &mut Process, input: &mut Input, config: Config) -> En
         process_config: config.clone(),
         capabilities: None,
         thread: Conversation::new(String::new()),
+        raw_events: false,
         running_turn: None,
         requests: 0,
         process,
@@ -142,6 +145,7 @@ impl Server<'_> {
         if let Some(folder) = params["cwd"].as_str() {
             self.process.cwd.push(folder);
         }
+        self.raw_events = params["experimentalRawEvents"] == true;
         thread.saved = params["ephemeral"] != true;
         self.requests =
             thread.messages.iter().filter(|message| message.role == Role::Assistant).count() as u64;
@@ -190,12 +194,6 @@ impl Server<'_> {
     }
 
     fn report_tokens(&mut self) {
-        let tokens = |requests: u64| {
-            json!({
-                "totalTokens": requests * (INPUT_TOKENS + OUTPUT_TOKENS), "inputTokens": requests * INPUT_TOKENS,
-                "cachedInputTokens": 0, "outputTokens": requests * OUTPUT_TOKENS, "reasoningOutputTokens": 0,
-            })
-        };
         self.notify(
             "thread/tokenUsage/updated",
             json!({"tokenUsage": {"total": tokens(self.requests), "last": tokens(1)}}),
@@ -323,6 +321,11 @@ impl Server<'_> {
         let id = self.process.id("call_");
         self.notify("item/started", json!({"item": item::call(self.process, &id, call, "inProgress", None)}));
         let output = if let Call::Function { name, arguments } = call {
+            if self.raw_events {
+                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()});
+                self.notify("rawResponseItem/completed", json!({"item": item}));
+                self.notify("rawResponse/completed", json!({"usage": tokens(1)}));
+            }
             let params = json!({"callId": id, "tool": name, "arguments": arguments});
             let Some(reply) = self.ask("item/tool/call", params).await? else { return Ok(None) };
             let output = content_text(&reply["contentItems"]);
@@ -357,4 +360,11 @@ impl Server<'_> {
         self.process.witness(Record::Permission { allowed });
         Ok((reply["decision"] != "cancel").then_some(allowed))
     }
+}
+
+fn tokens(requests: u64) -> Value {
+    json!({
+        "totalTokens": requests * (INPUT_TOKENS + OUTPUT_TOKENS), "inputTokens": requests * INPUT_TOKENS,
+        "cachedInputTokens": 0, "outputTokens": requests * OUTPUT_TOKENS, "reasoningOutputTokens": 0,
+    })
 }

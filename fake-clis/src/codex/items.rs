@@ -36,6 +36,7 @@ pub fn call(process: &Process, id: &str, call: &Call, status: &str, output: Opti
 pub fn injected(item: &Value) -> Option<Message> {
     let (role, text) = match (text(&item["type"]), text(&item["role"]), text(&item["content"][0]["type"])) {
         ("message", "user", "input_text") => (Role::User, content_text(&item["content"])),
+        ("message", "user", "input_image") => (Role::User, "[image]".to_owned()),
         ("message", "assistant", "output_text") => (Role::Assistant, content_text(&item["content"])),
         ("function_call", ..) => {
             (Role::Call, format!("{} {}", item["name"].as_str()?, item["arguments"].as_str()?))

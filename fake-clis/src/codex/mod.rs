@@ -30,7 +30,8 @@ pub async fn run(process: &mut Process, input: &mut Input) -> Ended {
     let command = args.iter().position(|arg| ["exec", "app-server", "debug"].contains(&arg.as_str()));
     let command = command.map(|at| args.remove(at));
     let help = match command.as_deref() {
-        Some("debug") if args == ["models", "--bundled"] => {
+        Some("debug") if args.first().is_some_and(|arg| arg == "models") => {
+            usage(include_str!("../../help/codex-debug-models.txt")).parse(process, &args)?;
             process.print_json(config::bundled_catalog());
             return Ok(0);
         }
