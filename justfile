@@ -11,6 +11,10 @@ check:
 test *FILTER:
     cargo test --workspace --locked {{FILTER}}
 
+# Fill the queue and a run's output to their limits, which writes about 1 GiB
+limits:
+    cargo test --workspace --locked --test all limits:: -- --ignored
+
 # Type at the console of the shipped scripts and configs, with a fake Claude Code
 smoke:
     tests/smoke

@@ -6,6 +6,7 @@ mod console;
 mod contract;
 mod joining;
 mod junk;
+mod limits;
 mod on_terminal;
 mod parity;
 mod programs;
