@@ -20,6 +20,7 @@ fn permission_detail(message: &str) -> String {
 impl Skin for Claude {
     const USAGE_COMMAND: &str = "/usage";
     const MARKS: (&str, &str) = ("❯ ", "● ");
+    const ERROR_MARK: &str = "  ⎿  ";
     const ASKS_BEFORE_STATES: bool = true;
     const TRIMS_BEFORE_COMMANDS: bool = true;
 

@@ -18,6 +18,7 @@ pub struct Codex {
 impl Skin for Codex {
     const USAGE_COMMAND: &str = "/status";
     const MARKS: (&str, &str) = ("› ", "• ");
+    const ERROR_MARK: &str = "■ ";
     const ASKS_BEFORE_STATES: bool = false;
     const TRIMS_BEFORE_COMMANDS: bool = false;
 
@@ -121,7 +122,7 @@ impl Skin for Codex {
     }
 
     fn describe(&self, failure: Failure) -> String {
-        format!("■ {}", describe(failure).0)
+        describe(failure).0
     }
 
     fn hooks(&self, process: &Process, conversation: &Conversation, moment: Moment) -> Vec<Hook> {

@@ -26,6 +26,7 @@ pub trait Skin: Send + Sync {
     const USAGE_COMMAND: &str;
     /// What stands before a prompt or a chosen line, and before an answer.
     const MARKS: (&str, &str);
+    const ERROR_MARK: &str;
     /// Whether states are reported only once the terminal has echoed the query.
     const ASKS_BEFORE_STATES: bool;
     /// Whether a `/command` is one after a space too.
@@ -82,6 +83,8 @@ struct Tui<'a, S> {
     typed: String,
     /// Whether the input box holds a paste. Enter after typed text is only a new line.
     pasted: bool,
+    /// Whether the dialog's No has been given a reason, with which the turn goes on.
+    amended: bool,
     reports_states: bool,
     signal: String,
 }
@@ -99,6 +102,7 @@ pub async fn run<S: Skin>(
         transcript: Vec::new(),
         typed: String::new(),
         pasted: false,
+        amended: false,
         reports_states: !S::ASKS_BEFORE_STATES && !process.script.older_tui,
         signal: String::new(),
         process,
@@ -296,7 +300,7 @@ impl<S: Skin> Tui<'_, S> {
                 }
                 Step::Failed(failure) => {
                     let failure = failure.on_plan(self.process);
-                    self.say("  ⎿  ", &self.skin.describe(failure));
+                    self.say(S::ERROR_MARK, &self.skin.describe(failure));
                     self.paint_input(true);
                     self.run_hooks(Moment::Failed(failure)).await?;
                     return Ok("error");
@@ -310,7 +314,7 @@ impl<S: Skin> Tui<'_, S> {
         }
     }
 
-    /// Whether the call may run. `None` after a No in the dialog, which also ends the turn.
+    /// Whether the call may run. `None` after a bare No in the dialog, which also ends the turn.
     async fn permit(&mut self, call: &Call) -> Result<Option<bool>, Stop> {
         let verdict = self.skin.verdict(self.process, call);
         if verdict != Verdict::Ask {
@@ -319,7 +323,7 @@ impl<S: Skin> Tui<'_, S> {
         let printed = self.run_hooks(Moment::Asking(call)).await?;
         let allowed = match printed["hookSpecificOutput"]["decision"]["behavior"].as_str() {
             Some(behavior) => Some(behavior == "allow"),
-            None => self.choose(&self.skin.permission_dialog(call)).await?.filter(|&yes| yes),
+            None => self.choose(&self.skin.permission_dialog(call)).await?.filter(|&yes| yes || self.amended),
         };
         self.process.witness(Record::Permission { allowed: allowed == Some(true) });
         if allowed.is_some() {
@@ -331,6 +335,7 @@ impl<S: Skin> Tui<'_, S> {
     /// Whether the choice made means yes. `None` for Esc.
     async fn choose(&mut self, dialog: &Dialog) -> Result<Option<bool>, Stop> {
         let mut chosen = 0;
+        self.amended = false;
         self.paint_dialog(dialog, chosen);
         self.report("blocked", &dialog.detail);
         loop {
@@ -341,6 +346,9 @@ impl<S: Skin> Tui<'_, S> {
                 Key::Escape | Key::CtrlC => return Ok(None),
                 Key::Up => chosen = chosen.saturating_sub(1),
                 Key::Down => chosen = (chosen + 1).min(dialog.choices.len() - 1),
+                Key::Text(tab) if tab == "\t" => {
+                    self.amended = dialog.hint.contains("tab to amend") && !dialog.choices[chosen].1;
+                }
                 Key::Text(digit) => {
                     if let Some((_, yes)) = dialog.choices.iter().find(|(label, _)| label.starts_with(&digit))
                     {
@@ -357,7 +365,10 @@ impl<S: Skin> Tui<'_, S> {
         let mut rows = vec!["─".repeat(self.screen.columns)];
         rows.extend(dialog.text.iter().map(|line| format!(" {line}")));
         for (index, (label, _)) in dialog.choices.iter().enumerate() {
-            rows.push(format!(" {}{label}", if index == chosen { S::MARKS.0 } else { "  " }));
+            let mark = if index == chosen { S::MARKS.0 } else { "  " };
+            let reason =
+                if index == chosen && self.amended { ", and tell Claude what to do differently" } else { "" };
+            rows.push(format!(" {mark}{label}{reason}"));
         }
         rows.extend([String::new(), format!(" {}", dialog.hint)]);
         self.paint(&rows);
