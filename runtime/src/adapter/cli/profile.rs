@@ -60,7 +60,11 @@ impl Profile {
 
     /// What its CLI's dates and times are counted from.
     pub fn calendar(&self) -> Calendar {
-        Calendar { now: self.site.host.clock.wall(), zone: self.env.get("TZ").cloned() }
+        let clock = &self.site.host.clock;
+        Calendar {
+            now: clock.wall(),
+            zone: self.config.env.get("TZ").cloned().unwrap_or_else(|| clock.zone()),
+        }
     }
 
     /// Where the command is. A relative path starts at the workspace, whatever a run's folder is.

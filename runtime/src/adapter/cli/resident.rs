@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use tokio::sync::{Mutex, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -118,12 +119,14 @@ impl<S: Session> Parked<S> {
     fn new(mut session: S) -> Self {
         let (hold, released) = oneshot::channel();
         let draining = tokio::spawn(async move {
-            tokio::select! {
+            // The release comes first, or a flood would put it off for ever.
+            let is_released = tokio::select! {
                 biased;
-                () = session.drain() => {}
-                _ = released => if session.is_sound() {
-                    return Some(session);
-                },
+                _ = released => true,
+                () = session.drain() => false,
+            };
+            if is_released && session.drain().now_or_never().is_none() && session.is_sound() {
+                return Some(session);
             }
             session.end().await;
             None

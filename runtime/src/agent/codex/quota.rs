@@ -1,13 +1,12 @@
 //! How to ask Codex for its quota.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Codex;
 use super::tui::UNATTENDED;
+use super::{Codex, windows};
 use crate::agent::json::{Lenient, parse};
 use crate::agent::quota::{Quota, Reply, UsageScreen};
 use crate::agent::tui::Invocation;
-use crate::usage::Window;
 
 const INITIALIZE: u64 = 1;
 const READ: u64 = 2;
@@ -33,7 +32,7 @@ impl Quota for Codex {
             ]),
             _ if error["message"].text().contains("authentication required") => Reply::NoPlan,
             _ if error["code"] == INTERNAL_ERROR => Reply::Failed(error["message"].text().to_owned()),
-            _ => match windows_of(&line["result"]["rateLimits"]) {
+            _ => match windows::of_rate_limits(&line["result"]["rateLimits"]) {
                 windows if windows.is_empty() => Reply::Unknown,
                 windows => Reply::Windows(windows),
             },
@@ -48,18 +47,4 @@ impl Quota for Codex {
             leave: &[],
         }
     }
-}
-
-fn windows_of(limits: &Value) -> Vec<Window> {
-    let window = |slot: &Value| {
-        let minutes = slot["windowDurationMins"].as_u64().and_then(|minutes| minutes.try_into().ok());
-        Some(Window {
-            label: Window::label_for(minutes),
-            remaining_percent: (100.0 - slot["usedPercent"].as_f64()?).clamp(0.0, 100.0),
-            resets_at: slot["resetsAt"].unix_time(),
-            minutes,
-            ..Window::default()
-        })
-    };
-    [&limits["primary"], &limits["secondary"]].into_iter().filter_map(window).collect()
 }

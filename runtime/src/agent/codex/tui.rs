@@ -29,6 +29,8 @@ impl Tui for Codex {
         let settings = [
             format!("notify={}", json!(["sh", "-c", append, "sh"])),
             format!("approval_policy=\"{policy}\""),
+            // For this process alone. Its dialog would trust the whole of a repository around the folder.
+            format!("projects={{{}={{trust_level=\"trusted\"}}}}", json!(spec.cwd.to_string_lossy())),
             "sandbox_mode=\"workspace-write\"".to_owned(),
             "sandbox_workspace_write.exclude_slash_tmp=true".to_owned(),
             "sandbox_workspace_write.exclude_tmpdir_env_var=true".to_owned(),

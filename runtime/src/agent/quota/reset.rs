@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use regex::Regex;
 
+use super::screen::minutes_of;
 use crate::agent::view::pattern;
 
 const MONTHS: [&str; 12] =
@@ -18,14 +19,14 @@ const AHEAD_MAX: SignedDuration = SignedDuration::from_hours(32 * 24);
 
 pub struct Calendar {
     pub now: Timestamp,
-    /// The CLI's `TZ`. Without it, a time that names no zone stays words.
+    /// The CLI's time zone. Without it, a time that names no zone stays words.
     pub zone: Option<String>,
 }
 
 /// The reset that an error message names.
 pub fn reset_in(message: &str, calendar: &Calendar) -> Option<Timestamp> {
     static RESET: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)(?:resets|try again at) ([^·∙\n]+)"));
-    moment(RESET.captures(message)?[1].trim_end_matches(['.', ' ']), calendar, None)
+    moment(RESET.captures(message)?[1].trim_end_matches(['.', ' ']), calendar, minutes_of(message))
 }
 
 /// `minutes` is the length of the window, which a reset cannot be further off than.
@@ -109,6 +110,7 @@ mod tests {
             );
         }
         let calendar = Calendar { now, zone: Some("UTC".to_owned()) };
+        assert_eq!(reset_in("You've hit your 5-hour limit · resets 7pm (UTC)", &calendar), None);
         for message in ["You've hit your limit · resets 11pm (UTC)", "Upgrade or try again at 11:00 PM."] {
             assert_eq!(reset_in(message, &calendar), "2026-12-25T23:00:00Z".parse().ok(), "{message}");
         }

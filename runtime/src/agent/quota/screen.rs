@@ -169,7 +169,8 @@ fn reset_from(lines: &[&str], at: usize, text: &str) -> Option<String> {
     (!words.is_empty()).then(|| words.to_owned())
 }
 
-fn minutes_of(label: &str) -> Option<u32> {
+/// The length of the window that these words name.
+pub(super) fn minutes_of(label: &str) -> Option<u32> {
     static LENGTH: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([0-9]{1,3})[ -]?(h|hour|d|day)s?\b"));
     let label = label.to_lowercase();
     if let Some(found) = LENGTH.captures(&label) {

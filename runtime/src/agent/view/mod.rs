@@ -14,6 +14,7 @@ use regex::Regex;
 use super::tui::Looks;
 
 const MARKS: [char; 4] = ['❯', '›', '>', '▌'];
+const BUSY_HINT: &str = "esc to interrupt";
 const FRAME: [char; 4] = ['│', '┃', '║', ' '];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +54,9 @@ impl Dialog {
     /// The chosen line agrees, and to no more than what is asked.
     pub fn is_on_yes(&self) -> bool {
         static YES: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(r"^(Yes(, (proceed|continue|I trust this folder))?|Trust and continue)( \(y\))?$")
+            pattern(
+                r"^(Yes(, (proceed|continue|I trust this (folder|repository)))?|Trust and continue)( \(y\))?$",
+            )
         });
         YES.is_match(&self.chosen)
     }
@@ -61,8 +64,9 @@ impl Dialog {
 
 /// The screen asks whether to trust `folder`, and no other or wider one.
 pub fn asks_to_trust(lines: &[String], folder: &Path, home: Option<&str>) -> bool {
-    static QUESTION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)trust (this|the (files in|contents of) this) (folder|directory)"));
+    static QUESTION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)trust (this|the (files in|contents of) this) (folder|directory|repository)")
+    });
     let lines: Vec<_> = lines.iter().map(|line| unframed(line)).collect();
     let text = lines.join(" ");
     if !QUESTION.is_match(&text) || text.contains("repository root") {
@@ -93,7 +97,7 @@ pub fn shows_ready(lines: &[String], looks: &Looks) -> bool {
 
 /// A turn is under way, by the hint that stands near the input box meanwhile.
 pub fn is_busy(lines: &[String]) -> bool {
-    lines.iter().rev().take(10).any(|line| line.contains("esc to interrupt"))
+    lines.iter().rev().take(10).any(|line| line.contains(BUSY_HINT))
 }
 
 /// What has been drawn in reply to `prompt`, given the transcript from before it was typed. `None`
@@ -119,7 +123,8 @@ pub fn turn<'a>(before: &[String], now: &'a [String], prompt: &str) -> Option<&'
 
 /// The model's last message among the lines of a [`turn`], as it was laid out.
 pub fn answer(turn: &[String], looks: &Looks, prompt: &str) -> Option<String> {
-    let Some(first) = turn.iter().rposition(|line| line.starts_with(looks.bullets)) else {
+    let is_message = |line: &String| line.starts_with(looks.bullets) && !line.contains(BUSY_HINT);
+    let Some(first) = turn.iter().rposition(is_message) else {
         let is_said = |line: &&str| line.starts_with(char::is_alphanumeric) && !prompt.contains(*line);
         let said: Vec<_> = turn.iter().map(String::as_str).filter(is_said).collect();
         return (!said.is_empty()).then(|| said.join("\n"));

@@ -118,6 +118,9 @@ fn only_the_folder_itself_is_trusted() {
         let screen = lines(&format!("Trust this folder?\n\n{shown}\n\n❯ No, exit"));
         assert_eq!(asks_to_trust(&screen, "/home/me/my work".as_ref(), Some("/home/me")), trusted, "{shown}");
     }
+    let repository = lines("Trust this repository?\n/w\n❯ No, exit");
+    assert!(asks_to_trust(&repository, "/w".as_ref(), None));
+    assert!(!asks_to_trust(&repository, "/w/inner".as_ref(), None));
     assert!(!asks_to_trust(&lines("Trust these hooks?\n/w\n❯ 1. Yes"), "/w".as_ref(), None));
 }
 

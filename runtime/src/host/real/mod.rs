@@ -37,6 +37,10 @@ impl Host {
 struct Machine;
 
 impl Clock for Machine {
+    fn zone(&self) -> Option<String> {
+        jiff::tz::TimeZone::try_system().ok()?.iana_name().map(str::to_owned)
+    }
+
     fn wall(&self) -> Timestamp {
         Timestamp::now()
     }

@@ -20,6 +20,7 @@ use crate::terminal::PlainText;
 const SIZE: TerminalSize = TerminalSize { columns: 200, rows: 50 };
 /// How long it may go on printing when nothing has been asked of it.
 const CHATTER_TIME_MAX: Duration = Duration::from_secs(60);
+const SAID_BYTES_MAX: usize = 2 << 10;
 /// A wait that only output ends is made of these.
 const LONG_WAIT: Duration = Duration::from_secs(3600);
 /// Where a terminal edits lines itself, it silently drops the rest of a longer one.
@@ -48,9 +49,15 @@ impl Session for Quiet {
 
     async fn get_ready(&mut self) -> Result<(), Failure> {
         let began = Instant::now();
+        // On a terminal, this is where it says why it cannot start.
+        let (mut plain, mut said) = (PlainText::default(), String::new());
         while let Some((quiet, heard_at)) = self.unasked {
             self.unasked = match self.process.next(heard_at + quiet).await {
-                Ok(Some(_)) if began.elapsed() < CHATTER_TIME_MAX => Some((quiet, Instant::now())),
+                Ok(Some(bytes)) if began.elapsed() < CHATTER_TIME_MAX => {
+                    said += &plain.feed(bytes);
+                    said.drain(..said.floor_char_boundary(said.len().saturating_sub(SAID_BYTES_MAX)));
+                    Some((quiet, Instant::now()))
+                }
                 Ok(Some(_)) => {
                     let (seconds, ms) = (CHATTER_TIME_MAX.as_secs(), quiet.as_millis());
                     return Err(self
@@ -58,7 +65,10 @@ impl Session for Quiet {
                         .await);
                 }
                 Ok(None) => None,
-                Err(ending) => return Err(self.failed(&format!("{ending} before it was ready")).await),
+                Err(ending) => {
+                    let what = format!("{ending} before it was ready: {}", said.trim());
+                    return Err(self.failed(what.trim_end_matches([':', ' '])).await);
+                }
             };
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! An agent's own TUI, from the node's start. What is particular to an agent is behind [`Tui`].
 
+mod fence;
 mod hooks;
 mod terminal;
 mod turn;
@@ -68,7 +69,8 @@ impl Session for TuiSession {
         let mut outcome = ended.unwrap_or_else(|| Err(Failure::cancelled()));
         self.in_turn = !turn.left_idle;
         if let Err(failure) = &mut outcome {
-            if let Some(text) = turn.answer_on_screen() {
+            let was_cut_off = matches!(failure.kind, ErrorKind::Crashed | ErrorKind::Cancelled);
+            if let Some(text) = turn.answer_on_screen().filter(|_| was_cut_off) {
                 sink.emit(Body::delta(text)).await;
             }
             if failure.kind == ErrorKind::Quota {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::fence::fence;
 use crate::adapter::cli::duplex::Duplex;
 use crate::adapter::cli::profile::Profile;
 use crate::agent::tui::{DOWN, ENTER, Invocation, Press, Tui};
@@ -54,6 +55,7 @@ impl Terminal {
         invocation: Invocation,
         folder: PathBuf,
     ) -> Result<Self, Failure> {
+        fence(&profile.site, &folder)?;
         let mut command = profile.terminal_command(invocation.args, &folder, SIZE);
         profile.suggest(&mut command, invocation.env);
         Ok(Self {

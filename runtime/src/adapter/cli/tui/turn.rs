@@ -137,7 +137,7 @@ impl<'a> Turn<'a> {
                 || terminal.signalled_at.elapsed() >= REACTION_TIME_MAX
         } else if self.reported.is_some() {
             // Another hook of the owner's may send it back to work, which only a signal would tell.
-            is_quiet(if terminal.signal.is_some() { REACTION_TIME_MAX } else { DRAWN })
+            terminal.signal.is_none() && is_quiet(DRAWN) || terminal.still_for() >= REACTION_TIME_MAX
         } else {
             // A version with hooks may have none for an error or an interruption.
             terminal.signal.is_none()
@@ -173,14 +173,16 @@ impl<'a> Turn<'a> {
             Some(Ok(None)) => true,
             None => self.state() == Some(State::Done),
         };
+        if let Some(tool) = self.denied.as_ref().filter(|_| !is_answered) {
+            let message =
+                format!("`{}` was denied `{tool}`, and ended its turn at that", self.config.command);
+            return Err(Failure::new(ErrorKind::Agent, message));
+        }
         if let Some(failure) = self.failure_on_screen() {
             return Err(failure);
         }
-        if !is_answered && (self.denied.is_some() || self.state().is_some()) {
-            let what = self.denied.as_ref().map_or("stopped its turn with no answer".to_owned(), |tool| {
-                format!("was denied `{tool}`, and ended its turn at that")
-            });
-            return Err(self.terminal.failure(ErrorKind::Agent, &what));
+        if !is_answered && self.state().is_some() {
+            return Err(self.terminal.failure(ErrorKind::Agent, "stopped its turn with no answer"));
         }
         let Some(text) = self.answer_on_screen() else {
             let what = "did not report its answer, and the screen does not hold all of it";
