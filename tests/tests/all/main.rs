@@ -14,6 +14,7 @@ mod probes;
 mod programs;
 mod provider;
 mod recovery;
+mod released_stores;
 mod routes;
 mod routing;
 mod stores;
