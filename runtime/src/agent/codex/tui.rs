@@ -31,6 +31,8 @@ impl Tui for Codex {
             format!("approval_policy=\"{policy}\""),
             // For this process alone. Its dialog would trust the whole of a repository around the folder.
             format!("projects={{{}={{trust_level=\"trusted\"}}}}", json!(spec.cwd.to_string_lossy())),
+            // Near a limit it would offer a cheaper model, in a dialog.
+            "notice.hide_rate_limit_model_nudge=true".to_owned(),
             "sandbox_mode=\"workspace-write\"".to_owned(),
             "sandbox_workspace_write.exclude_slash_tmp=true".to_owned(),
             "sandbox_workspace_write.exclude_tmpdir_env_var=true".to_owned(),

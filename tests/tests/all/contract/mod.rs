@@ -5,7 +5,9 @@ mod approvals;
 mod chat;
 mod conversations;
 mod doctor;
+mod quota;
 mod rig;
+mod tuis;
 mod turns;
 
 pub use rig::{Login, Real};
