@@ -14,6 +14,8 @@ mod opencode;
 mod protocol;
 pub mod quota;
 mod streamed;
+#[cfg(test)]
+mod tests;
 pub mod tui;
 pub mod view;
 

@@ -54,6 +54,11 @@ pub(in crate::agent) trait Dialect: Send + Sync {
         false
     }
 
+    /// It gives up after too many failed tools, and calls that the end of its turn.
+    fn gives_up_unmarked(&self) -> bool {
+        false
+    }
+
     /// Every whole answer of the model is counted, so text that was not counted was cut short.
     fn counts_whole_answers(&self) -> bool {
         false

@@ -10,7 +10,7 @@ use super::tools::Tools;
 use crate::agent::json::Lenient;
 use crate::agent::streamed::Streamed;
 use crate::agent::{Output, errors};
-use crate::run::{Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 /// An agent that cannot be told to retry less is stopped when this many attempts have failed.
 const ATTEMPTS_MAX: u32 = 3;
@@ -67,6 +67,8 @@ pub(super) struct Turn {
     /// The message that the latest text belongs to.
     message_id: Option<String>,
     has_text: bool,
+    /// The model has said nothing since a tool failed.
+    after_failed_tool: bool,
     /// Whether tokens were counted after the latest output. Absent until any were.
     counted: Option<bool>,
 }
@@ -87,7 +89,7 @@ impl Turn {
             self.streamed.withdraw(out);
         }
         self.streamed.piece(text, out);
-        (self.has_output, self.has_text) = (true, true);
+        (self.has_output, self.has_text, self.after_failed_tool) = (true, true, false);
         self.counted = self.counted.map(|_| false);
     }
 
@@ -113,6 +115,7 @@ impl Turn {
                 self.counted = self.counted.map(|_| false);
                 for event in self.tools.update(dialect, update) {
                     self.message_id = None;
+                    self.after_failed_tool = matches!(event, Body::ToolResult { failed: true, .. });
                     self.streamed.tool(event, out);
                 }
             }
@@ -132,6 +135,9 @@ impl Turn {
         let finish = match result["stopReason"].text() {
             "end_turn" if cut_short && dialect.counts_whole_answers() => {
                 return failed("the model's answer broke off before its end");
+            }
+            "end_turn" if self.after_failed_tool && dialect.gives_up_unmarked() => {
+                return failed("the agent gave up after its tools failed");
             }
             "end_turn" => Finish::Stop,
             "max_tokens" if self.has_text => Finish::Length,

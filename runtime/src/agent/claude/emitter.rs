@@ -14,7 +14,11 @@ use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsa
 pub(super) struct Turn {
     /// The names of the caller's functions.
     functions: Vec<String>,
+    /// iop has asked for the turn to stop.
+    pub interrupted: bool,
     streamed: Streamed,
+    /// Where in its message the latest text is.
+    text_block: u64,
     /// A message has started and not stopped, so it may hold more calls.
     in_message: bool,
     /// Calls of the caller's functions, held until their message is whole.
@@ -98,7 +102,10 @@ impl Turn {
     fn stream_event(&mut self, line: &Value, out: &mut Vec<Output>) {
         let event = &line["event"];
         match (event["type"].text(), event["delta"]["type"].text()) {
-            ("content_block_delta", "text_delta") => self.streamed.piece(event["delta"]["text"].text(), out),
+            ("content_block_delta", "text_delta") => {
+                self.text_block = event["index"].count();
+                self.streamed.piece(event["delta"]["text"].text(), out);
+            }
             ("content_block_delta", "thinking_delta") => {
                 self.streamed.thinking_piece(event["delta"]["thinking"].text(), out);
             }
@@ -111,8 +118,8 @@ impl Turn {
             }
             ("message_stop", _) => {
                 self.in_message = false;
-                if line["abandoned_blocks"].is_object() {
-                    self.calls.clear();
+                let abandoned = &line["abandoned_blocks"];
+                if abandoned.is_object() && abandoned["from_block_index"].count() <= self.text_block {
                     self.streamed.withdraw(out);
                 }
                 self.hand_over_calls(out);
@@ -174,7 +181,10 @@ impl Turn {
 
     fn outcome(&self, result: &Value) -> Outcome {
         if result["terminal_reason"].text().starts_with("aborted") {
-            return Err(Failure::new(ErrorKind::Agent, "Claude Code's turn was interrupted"));
+            return Err(match self.interrupted {
+                true => Failure::cancelled(),
+                false => Failure::new(ErrorKind::Agent, "Claude Code's turn was interrupted"),
+            });
         }
         // An API error has the subtype `success`.
         if result["is_error"] == true || result["subtype"].text().starts_with("error") {

@@ -10,8 +10,6 @@ use crate::agent::json::{self, Lenient};
 use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history, tool_of};
 use crate::run::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
 
-const INITIALIZE_ID: &str = "initialize";
-
 pub(super) struct StreamJson {
     functions: Vec<Function>,
     resuming: bool,
@@ -161,9 +159,7 @@ impl Protocol for StreamJson {
         if !self.functions.is_empty() {
             request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
         }
-        out.push(Output::write(
-            json!({"type": "control_request", "request_id": INITIALIZE_ID, "request": request}),
-        ));
+        out.push(control("initialize", request));
     }
 
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
@@ -177,9 +173,10 @@ impl Protocol for StreamJson {
         self.permissions.clear();
         match &mut self.state {
             State::Seeding(rest) => rest.clear(),
-            State::Running(_) => out.push(Output::write(
-                json!({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}}),
-            )),
+            State::Running(turn) => {
+                turn.interrupted = true;
+                out.push(control("interrupt", json!({"subtype": "interrupt"})));
+            }
             State::Starting | State::Idle => {}
         }
     }
@@ -193,6 +190,10 @@ impl Protocol for StreamJson {
             out.push(respond(permission, decision));
         }
     }
+}
+
+fn control(id: &str, request: Value) -> Output {
+    Output::write(json!({"type": "control_request", "request_id": id, "request": request}))
 }
 
 fn respond(id: &str, response: Value) -> Output {

@@ -121,6 +121,10 @@ impl Dialect for Cline {
         tool_output(&call["rawOutput"])
     }
 
+    fn gives_up_unmarked(&self) -> bool {
+        true
+    }
+
     fn edited_files(&self, call: &Value) -> Vec<String> {
         const FILE_HEADS: [&str; 4] =
             ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
