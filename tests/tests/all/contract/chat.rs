@@ -44,7 +44,7 @@ fn a_chat_turn_has_no_tools_and_no_project(agent: &'static str) {
 on_agents!(a_long_prompt_and_system_prompt_arrive_whole);
 fn a_long_prompt_and_system_prompt_arrive_whole(agent: &'static str) {
     let real = Real::start(agent);
-    let [prompt, system] = ["prompt ", "system "].map(|word| word.repeat(44_000) + "end");
+    let [prompt, system] = ["prompt ", "system "].map(|word| word.repeat(44_000) + "[[lines 1]]");
     real.answer(json!({"prompt": prompt, "system": system, "agentic": false}));
     let request = real.requests().remove(0);
     assert!(request["body"].as_str().unwrap().contains(&prompt));

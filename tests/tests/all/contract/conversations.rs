@@ -1,8 +1,8 @@
 //! Conversations, in one process and across processes.
 
-use iop_tests::{Signal, Value, assert_contains, json};
+use iop_tests::{Fleet, Signal, Value, assert_contains, json, wait_until};
 
-use super::{Real, on_agents};
+use super::{Login, Real, on_agents};
 
 /// The latest request holds these texts, in this order.
 #[track_caller]
@@ -44,13 +44,19 @@ fn a_conversation_outlives_a_cancel_and_its_node(agent: &'static str) {
     assert_remembers(&real, &["reply:apple", "reply:banana", "damson", "elder"]);
 }
 
-on_agents!(a_chat_conversation_is_resumed);
-fn a_chat_conversation_is_resumed(agent: &'static str) {
-    let mut real = Real::start(agent);
+on_agents!(a_chat_conversation_outlives_its_idle_process_and_its_node);
+fn a_chat_conversation_outlives_its_idle_process_and_its_node(agent: &'static str) {
+    let setup =
+        Fleet::with_profiles(&format!("{agent}: {{agent: {agent}}}")).node("runtime: {idle_timeout_sec: 1}");
+    let mut real = Real::with(agent, Login::Key, setup);
     let turn = |prompt: &str| -> Value {
         json!({"prompt": prompt, "conversation": "talk", "agentic": false, "system": "Speak like a pirate."})
     };
     real.answer(turn("apple"));
+    let node = real.fleet.node().pid().to_string();
+    wait_until("the idle process to be closed", || {
+        real.program("/usr/bin/env", &["pgrep", "--parent", &node]).run("").code == Some(1)
+    });
     real.answer(turn("banana"));
     restart_node(&mut real, Signal::TERM);
     assert_eq!(real.answer(turn("cherry")), "reply:cherry");
