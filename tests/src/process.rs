@@ -34,6 +34,13 @@ impl Program {
         Self { cwd: cwd.into(), ..self }
     }
 
+    /// Has a shell run `setup`, such as a `ulimit`, and then become the program.
+    pub fn run_after(&mut self, setup: &str) {
+        let path = std::mem::replace(&mut self.path, "/bin/sh".into());
+        let shell = ["-c".to_owned(), format!(r#"{setup}; exec "$0" "$@""#), path.display().to_string()];
+        self.args.splice(..0, shell);
+    }
+
     /// Gives it `input`, closes its stdin, and waits for its end.
     #[track_caller]
     pub fn run(self, input: impl AsRef<[u8]>) -> Output {

@@ -36,6 +36,7 @@ const TOOLS: &str = "Task Bash CronCreate CronDelete CronList Edit EnterWorktree
 pub async fn run(process: &mut Process, input: &mut Input) -> Ended {
     let flags = USAGE.parse(process, &process.args.clone())?;
     process.start().await?;
+    // The pinned version lets this pass, but others have refused it.
     if process.var("CLAUDECODE").is_some() {
         return Err(
             process.fail(1, "Error: Claude Code cannot be launched inside another Claude Code session.")

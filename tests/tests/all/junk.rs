@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 
 use iop::limits::{HELLO_BYTES_MAX, STRANGERS_MAX};
 use iop_tests::{Fleet, PATIENCE, json};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 fn connect(address: &str) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
@@ -60,11 +61,17 @@ fn junk_is_hung_up_on_while_a_run_goes_on() {
 
 #[test]
 fn idle_strangers_keep_nobody_out_and_are_closed_in_time() {
-    let mut fleet = Fleet::setup().start();
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
+    let mut fleet = Fleet::setup().build();
+    // Strangers alone could use up the usual soft limit, so the edge has to raise its own.
+    fleet.edge.program.run_after("ulimit -Sn 256");
+    fleet.start();
     let mut newest = Vec::new();
     for address in [fleet.link_port.address(), fleet.api_port.address()] {
         let mut crowd: Vec<_> = (0..STRANGERS_MAX + 10).map(|_| connect(&address)).collect();
         wait_until_closed(&mut crowd[0]);
+        assert!(!fleet.edge.stderr().contains("Too many open files"));
         fleet.node().terminate().success();
         fleet.node().start();
         assert_eq!(fleet.api.ask("mock/mock-echo", "hello")["text"], "hello");

@@ -143,9 +143,7 @@ mod full_disk {
         let mut fleet = Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).build();
         for process in [&mut fleet.edge, &mut fleet.nodes[0]] {
             // Otherwise a write past the limit is a signal, and not an error as on a full disk.
-            let path = std::mem::replace(&mut process.program.path, "/bin/sh".into());
-            let shell = ["-c", r#"trap '' XFSZ; exec "$0" "$@""#, path.to_str().unwrap()];
-            process.program.args.splice(..0, shell.map(str::to_owned));
+            process.program.run_after("trap '' XFSZ");
         }
         fleet.start();
         fleet
