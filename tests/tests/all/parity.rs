@@ -22,6 +22,7 @@ impl Subject<'_> {
             self.calls_a_function(way);
             self.reports_a_bad_login(way);
         }
+        self.takes_an_irregular_history();
     }
 
     /// The stored run is the same as the reply.
@@ -47,6 +48,33 @@ impl Subject<'_> {
         let texts = ["first-q", "first-a", "second-q", "second-a", "third-q"];
         let answer = way.send(self.api, &way.body(self.target, &texts));
         assert_eq!(answer.success() == "reply:third-q", self.real_turns, "{answer:?}");
+        self.assert_heard_in_order(texts);
+    }
+
+    /// It opens with a greeting, has one role twice in a row, and two calls whose tools are gone.
+    fn takes_an_irregular_history(&self) {
+        let say = |role: &str, text: &str| json!({"role": role, "content": text});
+        let call = |id: &str| json!({"id": id, "type": "function", "function": {"name": "weather", "arguments": "{}"}});
+        let result = |id: &str, text: &str| json!({"role": "tool", "tool_call_id": id, "content": text});
+        let texts =
+            ["a-greeting", "u-first", "u-second", "a-looking", "r-first", "r-second", "a-found", "u-last"];
+        let messages = json!([
+            say("assistant", texts[0]),
+            say("user", texts[1]),
+            say("user", texts[2]),
+            {"role": "assistant", "content": texts[3], "tool_calls": [call("call_1"), call("call_2")]},
+            result("call_1", texts[4]),
+            result("call_2", texts[5]),
+            say("assistant", texts[6]),
+            say("user", texts[7]),
+        ]);
+        let answer = WAYS[0].send(self.api, &json!({"model": self.target, "messages": messages}));
+        assert_contains(answer.success(), "u-last");
+        self.assert_heard_in_order(texts);
+    }
+
+    #[track_caller]
+    fn assert_heard_in_order<const N: usize>(&self, texts: [&str; N]) {
         let heard = (self.heard)();
         let places = texts.map(|text| heard.find(text).unwrap_or_else(|| panic!("no {text} in {heard}")));
         assert!(places.is_sorted(), "{heard}");

@@ -126,6 +126,7 @@ fn https_needs_a_certificate_that_the_roots_vouch_for() {
     let made = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (own, other) = (made(), made());
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    #[allow(deprecated, reason = "ring is the only provider in this build")]
     let config = rustls::ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(vec![own.cert.der().clone()], key.into());

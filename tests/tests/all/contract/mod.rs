@@ -5,8 +5,10 @@ mod approvals;
 mod chat;
 mod conversations;
 mod doctor;
+mod parity;
 mod quota;
 mod rig;
+mod sdks;
 mod tuis;
 mod turns;
 
