@@ -58,6 +58,10 @@ fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<C
     let (command, agent) = program(field, &command, &agent)?;
     let default = CliProfile::command(name, &command);
     let persistent = persistent.flag()?.unwrap_or(default.persistent);
+    let on_terminal = terminal.flag()?.unwrap_or(default.terminal);
+    if on_terminal && !persistent {
+        context.warnings.push(terminal.problem("has no effect alone; add `persistent: true`"));
+    }
     let approvals = approvals.choice(&[
         ("edits", Approvals::Edits),
         ("ask", Approvals::Ask),
@@ -71,7 +75,7 @@ fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<C
         model: model.text()?,
         serves: serves(&serves_field, "cli")?,
         persistent,
-        terminal: terminal.flag()?.unwrap_or(default.terminal),
+        terminal: on_terminal,
         response_idle_timeout: response_idle.milliseconds(1)?.unwrap_or(default.response_idle_timeout),
         startup_idle_timeout: startup_idle.milliseconds(0)?.unwrap_or(default.startup_idle_timeout),
         approvals: approvals.unwrap_or(default.approvals),

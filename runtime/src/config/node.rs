@@ -28,7 +28,7 @@ fn access(edge: &Field<'_>, token: &Field<'_>, certificate: &Field<'_>) -> Resul
     let pin = certificate.text()?.map(|text| address::parse_pin(&text)).transpose();
     let pin = pin.map_err(|why| certificate.problem(why))?;
     if pin.is_none() && !address::is_loopback(&address) {
-        let fix = format!("a link to {address} needs TLS, so copy the value that the edge logs as it starts");
+        let fix = format!("a link to {address} needs TLS, so copy `certificate` from `iop nodes --json`");
         return Err(certificate.missing(&fix));
     }
     Ok(EdgeAccess { address, token: secret, pin })

@@ -147,6 +147,12 @@ fn an_unknown_output_format_is_a_warning() {
 }
 
 #[test]
+fn a_terminal_that_would_be_ignored_is_a_warning() {
+    let checked = file(&with_profile("command: x, terminal: true")).edge().unwrap();
+    assert!(checked.warnings[0].0.ends_with("terminal: has no effect alone; add `persistent: true`"));
+}
+
+#[test]
 fn a_join_string_and_the_keys_give_the_same_node() {
     let access =
         EdgeAccess { address: "[fd00::1]:7700".into(), token: Secret("a@b/c".into()), pin: Some([0xab; 32]) };
@@ -168,6 +174,9 @@ fn an_error_names_the_file_the_line_the_key_and_the_fix() {
         CLEAN.replace("command: claude", "command: claude --verbose"),
         CLEAN.replace("    token: secret\n", ""),
         format!("{CLEAN}---\n{CLEAN}"),
+        format!("```yaml\n{CLEAN}```"),
+        CLEAN.replacen(": ", ":\u{a0}", 1),
+        "# nothing yet\n".into(),
         "colour: red".into(),
         "listen:127.0.0.1:7700".into(),
         "listen: 127.0.0.1:77000".into(),

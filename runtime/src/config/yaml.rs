@@ -29,7 +29,12 @@ pub struct Entry {
 pub fn parse(text: &str) -> Result<Tree, String> {
     let explain = |error: serde_yaml::Error| {
         let line = error.location().and_then(|at| text.lines().nth(at.line().saturating_sub(1)));
-        let fix = if line.is_some_and(|line| line.contains('\t')) { "; use spaces, not tabs" } else { "" };
+        let fix = match line.unwrap_or_default() {
+            line if line.starts_with("```") => "; remove the ``` lines",
+            line if line.contains('\t') => "; use spaces, not tabs",
+            _ if text.contains('\u{a0}') => "; the file has no-break spaces (U+00A0), so type those again",
+            _ => "",
+        };
         format!("not valid YAML: {error}{fix}")
     };
     let mut found = Tree::Null;
@@ -42,7 +47,10 @@ pub fn parse(text: &str) -> Result<Tree, String> {
             _ => return Err("holds two documents; remove the `---` between them".to_owned()),
         }
     }
-    Ok(found)
+    match found {
+        Tree::Null => Err("is empty; `iop init` writes starter files".to_owned()),
+        tree => Ok(tree),
+    }
 }
 
 enum Shape {

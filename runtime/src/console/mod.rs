@@ -189,8 +189,10 @@ impl Console<'_> {
             let name = target.or(self.target.as_deref()).or_else(default);
             let offers =
                 name.map(|name| offers(nodes.iter().filter(|it| it.online), name)).unwrap_or_default();
+            // Which agents are on a node's PATH is not known before it has been online.
+            let none_online = !nodes.iter().any(|it| it.online);
             let may_offer = |it: &&NodeStatus| {
-                it.targets.is_empty()
+                none_online
                     || it.targets.iter().any(|it| name.is_some_and(|name| targets::is_named(it, name)))
             };
             let away: Vec<_> =
@@ -217,8 +219,7 @@ impl Console<'_> {
         if let (Some(alias), []) = (node, nodes.as_slice()) {
             return Err(format!("no node is named {alias}; /nodes lists them").into());
         }
-        let all_known = nodes.iter().all(|it| it.online || !it.targets.is_empty());
-        if all_known && offers(nodes.iter(), target).is_empty() {
+        if nodes.iter().any(|it| it.online) && offers(nodes.iter(), target).is_empty() {
             let known: BTreeSet<_> =
                 nodes.iter().flat_map(|it| &it.targets).map(|it| it.name.as_str()).collect();
             return Err(

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::text::{self, line};
-use super::{Paint, Table};
+use super::{Paint, Table, targets};
 use crate::usage::{AccountUsage, Window};
 
 const BAR_CELLS: usize = 10;
@@ -22,13 +22,15 @@ pub fn table(accounts: &[AccountUsage], now: Timestamp, paint: Paint) -> String 
     if accounts.is_empty() {
         return "No accounts yet. `iop nodes` shows what each node offers.\n".to_owned();
     }
-    let mut table = Table::new(paint, ["NODE", "TARGET", "WINDOW", "LEFT", "RESETS", "READ"]);
+    let mut table = Table::new(paint, ["NODE", "TARGET", "WINDOW", "LEFT", "RESETS", "AGE"]);
     let mut below = String::new();
-    for account in accounts {
+    let is_mock = |account: &AccountUsage| targets::is_mock(&account.target);
+    let has_others = !accounts.iter().all(is_mock);
+    for account in accounts.iter().filter(|account| !(has_others && is_mock(account))) {
         let (node, target) = (line(&account.node), line(&account.target));
-        let read = account.read_at.map_or("-".to_owned(), |at| text::ago(at, now));
+        let age = account.read_at.map_or("-".to_owned(), |at| text::age(at, now));
         let mut push = |window: String, left: String, resets: String| {
-            table.push([node.clone(), target.clone(), window, left, resets, read.clone()]);
+            table.push([node.clone(), target.clone(), window, left, resets, age.clone()]);
         };
         for window in &account.windows {
             let resets = window.resets_at.map(|at| countdown(at, now)).or_else(|| words(window));

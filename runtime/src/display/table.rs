@@ -4,6 +4,7 @@ use anstream::adapter::strip_str;
 use unicode_width::UnicodeWidthStr;
 
 use super::Paint;
+use super::text::clip;
 
 const GAP: usize = 2;
 
@@ -21,13 +22,23 @@ impl<const N: usize> Table<N> {
         self.rows.push(row);
     }
 
-    /// The columns to the left of the last one, with their gaps.
-    pub fn last_column_start(&self) -> usize {
-        self.widths()[..N - 1].iter().sum()
+    /// Fits the table to `columns` by clipping its last column, which is not painted, to no less than
+    /// `least`; and where that is not enough, by leaving out the `optional` ones, in that order.
+    pub fn fit(&mut self, columns: usize, least: usize, optional: &[usize]) {
+        let room = |table: &Self| columns.saturating_sub(table.widths()[..N - 1].iter().sum());
+        for &column in optional {
+            if room(self) < least {
+                self.rows.iter_mut().for_each(|row| row[column].clear());
+            }
+        }
+        let room = room(self).max(least);
+        self.rows.iter_mut().skip(1).for_each(|row| row[N - 1] = clip(&row[N - 1], room));
     }
 
+    /// With their gaps. An empty column has none.
     fn widths(&self) -> [usize; N] {
-        std::array::from_fn(|column| self.rows.iter().map(|row| width(&row[column])).max().unwrap_or(0) + GAP)
+        let widest = |column: usize| self.rows.iter().map(|row| width(&row[column])).max();
+        std::array::from_fn(|column| widest(column).filter(|&wide| wide > 0).map_or(0, |wide| wide + GAP))
     }
 
     pub fn render(&self) -> String {
@@ -38,10 +49,6 @@ impl<const N: usize> Table<N> {
             cells.collect::<String>().trim_end().to_owned() + "\n"
         };
         self.rows.iter().map(line).collect()
-    }
-
-    pub fn last_cells(&mut self) -> impl Iterator<Item = &mut String> {
-        self.rows.iter_mut().skip(1).filter_map(|row| row.last_mut())
     }
 }
 

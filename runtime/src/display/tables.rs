@@ -6,7 +6,7 @@ use super::text::{self, line};
 use super::{Paint, Table};
 use crate::run::{NodeStatus, Run, State, Target, TokenUsage};
 
-const PROMPT_COLUMNS_MIN: usize = 16;
+const PROMPT_COLUMNS_MIN: usize = 12;
 const PROMPT_COLUMNS_PIPED: usize = 60;
 
 pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) -> String {
@@ -22,11 +22,13 @@ pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) 
             run.node.as_deref().map_or("-".to_owned(), line),
             text::ago(run.created_at, now),
             run.started_at.map_or("-".to_owned(), |start| text::took(start, run.ended_at.unwrap_or(now))),
-            text::clip(&run.prompt, 400),
+            text::clip(&run.prompt, columns.unwrap_or(PROMPT_COLUMNS_PIPED)),
         ]);
     }
-    let room = columns.map_or(PROMPT_COLUMNS_PIPED, |all| all.saturating_sub(table.last_column_start()));
-    table.last_cells().for_each(|prompt| *prompt = text::clip(prompt, room.max(PROMPT_COLUMNS_MIN)));
+    if let Some(columns) = columns {
+        let (node, created, took) = (3, 4, 5);
+        table.fit(columns, PROMPT_COLUMNS_MIN, &[took, node, created]);
+    }
     table.render()
 }
 

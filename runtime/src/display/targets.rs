@@ -7,6 +7,10 @@ pub fn is_named(target: &Target, name: &str) -> bool {
     target.answers_to(name) || std::iter::once(&target.name).chain(&target.serves).any(|it| model(it) == name)
 }
 
+pub fn is_mock(target: &str) -> bool {
+    target.starts_with("mock/")
+}
+
 pub fn model(target: &str) -> &str {
     target.split_once('/').map_or(target, |(_, model)| model)
 }
@@ -18,7 +22,7 @@ pub fn default<'a>(nodes: &'a [NodeStatus], node: Option<&str>, agentic: bool) -
     let nodes = nodes.iter().filter(|it| node.is_none_or(|alias| it.alias == alias));
     let offers = nodes.flat_map(|node| node.targets.iter().map(move |target| (node, target)));
     let rank = |(node, target): &(&NodeStatus, &Target)| {
-        (target.name.starts_with("mock/"), !agentic && !target.abilities.chat, !node.online)
+        (is_mock(&target.name), !agentic && !target.abilities.chat, !node.online)
     };
     offers.min_by_key(rank).map(|(_, target)| target)
 }

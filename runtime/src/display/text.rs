@@ -80,8 +80,13 @@ pub fn took(from: Timestamp, to: Timestamp) -> String {
     if took.as_secs() < 10 { format!("{:.1}s", took.as_secs_f64()) } else { duration(took) }
 }
 
+/// The largest unit alone.
+pub fn age(then: Timestamp, now: Timestamp) -> String {
+    duration(between(then, now)).split(' ').take(1).collect()
+}
+
 pub fn ago(then: Timestamp, now: Timestamp) -> String {
-    format!("{} ago", duration(between(then, now)).split(' ').next().unwrap_or_default())
+    age(then, now) + " ago"
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -83,6 +83,10 @@ impl View {
         self.paint
     }
 
+    pub fn is_unread(&self) -> bool {
+        self.form == Form::Events && self.printer.has_failed()
+    }
+
     pub fn event(&mut self, event: &Event) {
         if self.form == Form::Events {
             self.clear();

@@ -47,7 +47,7 @@ pub enum Watched {
     Overdue,
     /// The events cannot be had.
     Lost(String),
-    /// Stdout cannot be written.
+    /// Whoever read the events has left.
     Unread,
 }
 
@@ -143,21 +143,20 @@ impl Watch<'_> {
         loop {
             self.view.wait_for(&progress.waits_for(&run.target, self.view.node.as_deref()));
             let next = async {
-                // A slow reader sets the pace, and one that has left is noticed before long.
-                if printer.is_behind() || printer.has_failed() {
-                    printer.flush().await?;
+                // A slow reader sets the pace.
+                if printer.is_behind() {
+                    printer.flush().await.ok();
                 }
-                Ok::<_, std::io::Error>(updates.next().await)
+                updates.next().await
             };
             let answers = self.answers.as_mut().filter(|_| progress.asking);
             tokio::select! {
                 batch = next => {
                     let was_started = progress.started;
                     let ending = match batch {
-                        Ok(Some(Ok(batch))) => self.apply(batch, &mut progress),
-                        Ok(Some(Err(why))) => Some(Watched::Lost(why)),
-                        Ok(None) => Some(Watched::Lost("its events stopped before its ending".to_owned())),
-                        Err(_) => Some(Watched::Unread),
+                        Some(Ok(batch)) => self.apply(batch, &mut progress),
+                        Some(Err(why)) => Some(Watched::Lost(why)),
+                        None => Some(Watched::Lost("its events stopped before its ending".to_owned())),
                     };
                     if let Some(ending) = ending {
                         return ending;
@@ -201,6 +200,9 @@ impl Watch<'_> {
                 _ = ticks.tick() => {
                     if self.patience.is_some_and(|patience| since.elapsed() > patience) {
                         return Watched::Overdue;
+                    }
+                    if self.view.is_unread() {
+                        return Watched::Unread;
                     }
                     // Asked here, so that an approval whose result follows at once in a replay is not.
                     self.ask(&mut progress);

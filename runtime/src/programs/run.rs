@@ -142,14 +142,20 @@ impl Commands<'_> {
         let (node, started) = (arguments.node.as_deref(), tokio::time::Instant::now());
         loop {
             let fleet: Fleet = parse(&through_outage(async || self.client.get("/v1/nodes").await).await?)?;
-            if let Some(target) = targets::default(&fleet.nodes, node, !arguments.chat) {
-                return Ok(target.name.clone());
-            }
-            let may_come =
-                fleet.nodes.iter().any(|it| !it.online && node.is_none_or(|alias| it.alias == alias));
-            if !may_come || started.elapsed() > FIRST_TARGET_WAIT {
-                let which = node.map(|alias| format!(" named {alias}")).unwrap_or_default();
-                return Err(Stop::Failed(format!("no node{which} offers a target; `iop nodes` lists them")));
+            let nodes = || fleet.nodes.iter().filter(|it| node.is_none_or(|alias| it.alias == alias));
+            // Which agents are on a node's PATH is not known before it has been online.
+            let may_learn = nodes().next().is_some() && !nodes().any(|it| it.online);
+            match targets::default(&fleet.nodes, node, !arguments.chat) {
+                Some(target) if !(may_learn && targets::is_mock(&target.name)) => {
+                    return Ok(target.name.clone());
+                }
+                _ if may_learn && started.elapsed() < FIRST_TARGET_WAIT => {}
+                _ => {
+                    let which = node.map(|alias| format!(" named {alias}")).unwrap_or_default();
+                    return Err(Stop::Failed(format!(
+                        "no node{which} is online with a target; see `iop nodes`"
+                    )));
+                }
             }
             tokio::time::sleep(FLEET_POLL).await;
         }
@@ -203,6 +209,13 @@ impl Commands<'_> {
             Watched::Failed(failure) if failure.kind == ErrorKind::Cancelled => {
                 Ok(Err(Stop::Cancelled(failure.message)))
             }
+            Watched::Failed(failure)
+                if failure.kind == ErrorKind::Invalid && cancels && self.is_elsewhere() =>
+            {
+                let advice =
+                    "`iop run` works where it is typed: change folder, or start `iop up` in this one";
+                Ok(Err(Stop::Failed(format!("{failure}\n({advice})"))))
+            }
             Watched::Failed(failure) => {
                 let message = failure.message.trim_end();
                 Ok(Err(Stop::Failed(format!("{message}\n({}; `iop show {id}` has the run)", failure.kind))))
@@ -215,6 +228,12 @@ impl Commands<'_> {
                 Err(Stop::Failed(format!("{why}\n(`iop show {id} --follow` picks the run up again)")))
             }
         }
+    }
+
+    /// Whether this program's folder is outside the workspace of the local `iop up`.
+    fn is_elsewhere(&self) -> bool {
+        let both = self.client.local().zip(std::env::current_dir().ok());
+        both.is_some_and(|(local, folder)| !folder.starts_with(local.workspace))
     }
 
     /// Ctrl-C is caught by now, so it has to end the wait for a slow reader too.

@@ -97,7 +97,7 @@ async fn serve(
         let nodes = server.edge.nodes().await.unwrap_or_default();
         let default = || targets::default(&nodes, None, true).map(|target| target.name.clone());
         let mut target = local.target.clone().or_else(default).unwrap_or("none".to_owned());
-        if target.starts_with("mock/") {
+        if targets::is_mock(&target) {
             target += ", which only echoes; `iop doctor` looks for agents";
         }
         let facts = [("target", target), ("workspace", local.workspace.clone()), ("API", local.url.clone())];
@@ -113,7 +113,7 @@ async fn serve(
 }
 
 fn unconfigured(host: &Host) -> Result<EdgeConfig, Stop> {
-    let mut config = config::File::new(Path::new("/"), "").edge()?.config;
+    let mut config = config::File::new(Path::new("/"), "{}").edge()?.config;
     config.data_dir = config::data_home()?.join("up");
     // Real work on a project takes longer than a configured console's default.
     config.console.timeout_sec = TIMEOUT_SEC_DEFAULT;

@@ -136,10 +136,22 @@ fn a_submit_whose_reply_is_lost_makes_one_run() {
 fn a_waiting_run_says_what_for_and_how_long() {
     let mut fleet = Fleet::setup().build();
     fleet.edge.start();
-    let mut command = fleet.program("iop", &["run", "hello"]).spawn();
+    fleet.api.get("/healthz");
+    let mut command = fleet.program("iop", &["run", "-t", "mock-echo", "hello"]).spawn();
     command.wait_for_stderr("· waiting for a node with mock/mock-echo to come online (");
     fleet.node().start();
     assert_eq!(command.wait().success(), "hello\n");
+}
+
+#[test]
+fn with_no_target_a_run_waits_to_learn_of_the_agents_and_does_not_go_to_the_mock() {
+    let mut fleet = Fleet::setup().node("adapters: null").fakes(&["claude"]).build();
+    fleet.edge.start();
+    fleet.api.get("/healthz");
+    let mut command = fleet.program("iop", &["run", "hello"]).spawn();
+    command.wait_for_stderr("· waiting for a node");
+    fleet.node().start();
+    assert_eq!(command.wait().success(), "reply:hello\n");
 }
 
 #[test]

@@ -36,12 +36,14 @@ fn each_command_has_its_lines() {
 
 #[test]
 fn a_prompt_waits_for_a_node_that_is_not_online_yet() {
-    let mut fleet = with_console(Fleet::setup().node("adapters: null"));
+    let mut fleet = with_console(
+        Fleet::setup().node("adapters: null").edge("console: {target: claude}").fakes(&["claude"]),
+    );
     fleet.edge.start();
     fleet.edge.write("hello\n");
     fleet.edge.wait_for_stderr("waiting for node local-node to come online");
     fleet.node().start();
-    assert_contains(transcript(&mut fleet, ""), " node=local-node adapter=mock model=mock-echo\n");
+    assert_contains(transcript(&mut fleet, ""), " node=local-node adapter=cli model=claude\n");
 }
 
 #[test]

@@ -78,6 +78,41 @@ fn the_console_asks_for_an_approval() {
 }
 
 #[test]
+fn lines_that_are_typed_ahead_are_all_obeyed() {
+    let (mut terminal, _fleet) = console(Fleet::setup());
+    terminal.type_keys("one\rtwo\r/exit\r");
+    assert_eq!(terminal.wait(), 0);
+    assert_eq!(terminal.screen().matches("] complete").count(), 2);
+}
+
+#[test]
+fn ctrl_c_in_iop_up_cancels_the_run_and_spares_the_other_processes() {
+    let script = r#"while IFS= read -r line; do echo "$$"; done"#;
+    let fleet = gated().profiles("pid: {command: pid, persistent: true}").script("pid", script).build();
+    let terminal = fleet.program("iop", &["up", "--config", "edge.yaml"]).on_terminal(120, 40);
+    await_prompts(&terminal, 1);
+    let pid = fleet.api.ask("pid", "x")["text"].clone();
+    terminal.type_keys("x\r");
+    terminal.wait_for("first half,");
+    terminal.type_keys(CTRL_C);
+    await_prompts(&terminal, 2);
+    assert!(pid.as_str().unwrap().trim().parse::<u32>().is_ok());
+    assert_eq!(fleet.api.ask("pid", "x")["text"], pid);
+}
+
+#[test]
+fn the_list_of_runs_fits_a_narrow_terminal() {
+    let fleet = Fleet::setup().start();
+    fleet.api.ask("mock-echo", &"긴 ".repeat(100));
+    let mut terminal = fleet.program("iop", &["runs"]).on_terminal(80, 24);
+    terminal.wait();
+    assert_eq!(
+        steady(&terminal.screen()),
+        "RUN  STATE  TARGET  PROMPT\n[id]  complete  mock/mock-echo  긴 긴 긴 긴 긴 …"
+    );
+}
+
+#[test]
 fn sigterm_at_the_prompt_gives_the_terminal_back() {
     let (mut terminal, _fleet) = console(Fleet::setup());
     assert!(!terminal.is_cooked());

@@ -43,7 +43,7 @@ fn up_offers_the_agents_on_path_and_a_run_works_where_it_was_typed() {
 
     let run_in = |folder, args: &[&str]| sandbox.program("iop", args).cwd(sandbox.folder(folder)).run("");
     assert_eq!(run_in("project/part", &["run", "hello"]).success(), "reply:hello\n");
-    assert_contains(run_in("other", &["run", "edit"]).failure(1), "outside");
+    assert_contains(run_in("other", &["run", "edit"]).failure(1), "`iop run` works where it is typed");
     assert_contains(run_in("other", &["run", "--cwd", ".", "edit"]).failure(1), "outside");
     let log = sandbox.fake_log();
     let folders: Vec<_> =
