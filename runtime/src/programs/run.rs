@@ -111,6 +111,7 @@ impl Commands<'_> {
     }
 
     async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<Value, Stop> {
+        // The cheapest request, which finds the edge and tells whether it is the local one.
         view.during("the edge", persist(START_WAIT, async || self.client.get("/v1/runs?limit=0").await))
             .await?;
         let local = self.client.local();
