@@ -160,6 +160,14 @@ fn a_terminal_that_does_not_edit_lines_takes_a_long_one() {
 }
 
 #[test]
+fn a_terminal_says_that_it_cannot_redraw() {
+    let fleet = setup(r#"while read -r line; do echo "$TERM $COLUMNS."; done"#, 200);
+    let fleet = fleet.env("TERM", "xterm").env("COLUMNS", "80").start();
+    assert!(fleet.api.ask("terminal", "which")["text"].as_str().unwrap().starts_with("dumb "));
+    assert_answer(fleet.api.ask("pipes", "which"), "xterm 80.");
+}
+
+#[test]
 fn another_folder_or_a_system_prompt_is_unsupported() {
     let fleet = setup(REPLY, 200).start();
     std::fs::create_dir(fleet.workspace().join("inner")).unwrap();

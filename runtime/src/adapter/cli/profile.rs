@@ -41,15 +41,14 @@ impl Profile {
         Command { program: self.config.command.clone(), args, env, cwd: cwd.to_owned(), terminal: None }
     }
 
-    /// As [`Profile::command`], on a PTY.
-    pub fn terminal_command(&self, args: Vec<String>, cwd: &Path, size: TerminalSize) -> Command {
-        let mut command = Command { terminal: Some(size), ..self.command(args, cwd) };
-        // What the node's own terminal is, or how large, says nothing of this one.
+    /// Gives the command a PTY in place of pipes. `kind` is its `TERM`.
+    pub fn put_on_terminal(&self, command: &mut Command, kind: &str, size: TerminalSize) {
+        command.terminal = Some(size);
+        // How large the node's own terminal is says nothing of this one.
         command
             .env
             .retain(|key, _| !["COLUMNS", "LINES"].contains(&&**key) || self.config.env.contains_key(key));
-        self.suggest(&mut command, [("TERM", "xterm-256color")]);
-        command
+        self.suggest(command, [("TERM", kind)]);
     }
 
     /// Sets those of the variables on which the profile's `env` is silent.

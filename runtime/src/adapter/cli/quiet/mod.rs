@@ -17,7 +17,8 @@ use crate::host::TerminalSize;
 use crate::run::{Body, Completion, ErrorKind, Failure, Outcome};
 use crate::terminal::PlainText;
 
-const SIZE: TerminalSize = TerminalSize { columns: 200, rows: 50 };
+/// Wide, since a line editor scrolls a longer line sideways, and its echo is then past recognising.
+const SIZE: TerminalSize = TerminalSize { columns: 4096, rows: 50 };
 /// How long it may go on printing when nothing has been asked of it.
 const CHATTER_TIME_MAX: Duration = Duration::from_secs(60);
 const SAID_BYTES_MAX: usize = 2 << 10;
@@ -38,10 +39,11 @@ pub struct Quiet {
 impl Session for Quiet {
     async fn spawn(profile: Arc<Profile>) -> Result<Self, Failure> {
         let (config, workspace) = (&profile.config, &profile.site.workspace);
-        let command = match config.terminal {
-            true => profile.terminal_command(config.args.clone(), workspace, SIZE),
-            false => profile.command(config.args.clone(), workspace),
-        };
+        let mut command = profile.command(config.args.clone(), workspace);
+        if config.terminal {
+            // Its output is read as a stream, so it must not move the cursor back to redraw a line.
+            profile.put_on_terminal(&mut command, "dumb", SIZE);
+        }
         let process = Duplex::new(profile.spawn(command).await?);
         let unasked = Some((config.startup_idle_timeout, Instant::now()));
         Ok(Self { profile, process, unasked, in_turn: false })

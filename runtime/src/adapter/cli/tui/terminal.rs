@@ -56,7 +56,8 @@ impl Terminal {
         folder: PathBuf,
     ) -> Result<Self, Failure> {
         fence(&profile.site, &folder)?;
-        let mut command = profile.terminal_command(invocation.args, &folder, SIZE);
+        let mut command = profile.command(invocation.args, &folder);
+        profile.put_on_terminal(&mut command, "xterm-256color", SIZE);
         profile.suggest(&mut command, invocation.env);
         Ok(Self {
             tui,
