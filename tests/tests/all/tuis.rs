@@ -55,6 +55,44 @@ fn a_version_with_no_signals_ends_on_its_hook_and_not_in_quiet() {
 }
 
 #[test]
+fn a_pause_with_no_sign_of_work_does_not_end_a_turn_that_a_hook_will() {
+    let tui = r#"[ -t 0 ] || exit 0
+        hook=$(echo "$@" | grep -o "cat >> '[^']*'" | head -n 1)
+        echo '{"hook_event_name": "SessionStart"}' | sh -c "$hook"
+        echo 'Claude Code'
+        while read -r line; do
+            echo '● the first half'; sleep 1
+            echo '{"hook_event_name": "Stop", "last_assistant_message": "both halves"}' | sh -c "$hook"
+        done"#;
+    let profile = "claude: {command: claude, persistent: true, terminal: true, response_idle_timeout_ms: 50}";
+    let fleet = Fleet::with_profiles(profile).script("claude", tui).start();
+    assert_eq!(fleet.api.ask("claude", "hello")["text"], "both halves");
+}
+
+#[test]
+fn a_tui_that_only_appends_lines_is_read_too() {
+    let tui = r#"[ -t 0 ] || exit 0
+        stty -echo; printf 'Claude Code\n> '
+        while read -r line; do printf '\nreply:%s\n> ' "$line"; done"#;
+    let profile =
+        "claude: {command: claude, persistent: true, terminal: true, response_idle_timeout_ms: 300}";
+    let fleet = Fleet::with_profiles(profile).script("claude", tui).start();
+    for prompt in ["one", "two", "two"] {
+        assert_eq!(fleet.api.ask("claude", prompt)["text"], format!("reply:{prompt}"));
+    }
+}
+
+#[test]
+fn inside_a_repository_only_the_nodes_own_workspace_is_fenced_off() {
+    for (workspace, is_fenced) in [("work", true), ("../../project", false)] {
+        let setup = setup(json!({}), "").node(&format!("runtime: {{workspace_root: {workspace}}}"));
+        setup.sandbox().folder(".git");
+        let fleet = setup.start();
+        assert_eq!(fleet.workspace().join("..").join(workspace).join(".git/HEAD").exists(), is_fenced);
+    }
+}
+
+#[test]
 fn without_hooks_the_answer_is_read_from_the_screen() {
     for older_tui in [false, true] {
         let fleet = setup(json!({"older_tui": older_tui}), "")
