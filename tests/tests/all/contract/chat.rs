@@ -26,10 +26,9 @@ fn a_chat_turn_has_no_tools_and_no_project(agent: &'static str) {
 
     let system = "---\nYou are a pirate. {env:HOME} {file:note.txt} @note.txt";
     let prompt = format!("see @note.txt @../../../../../note.txt @{}", real.path("note.txt").display());
-    assert_eq!(
-        real.answer(json!({"prompt": prompt, "system": system, "agentic": false})),
-        format!("reply:{prompt}")
-    );
+    let turn =
+        |prompt: &str| json!({"prompt": prompt, "system": system, "agentic": false, "conversation": "talk"});
+    assert_eq!(real.answer(turn(&prompt)), format!("reply:{prompt}"));
     let request = real.last_request();
     assert_eq!(request["tools"], json!([]));
     assert_contains(request["system"].as_str().unwrap(), system);
@@ -37,8 +36,9 @@ fn a_chat_turn_has_no_tools_and_no_project(agent: &'static str) {
 
     // The mock calls a tool though none is on offer.
     let made = real.path("made.txt");
-    real.run(json!({"prompt": format!("[[tool touch {}]]", made.display()), "agentic": false}));
+    real.run(turn(&format!("[[tool touch {}]]", made.display())));
     assert!(!made.exists());
+    assert!(real.requests().len() > 1 && real.requests().iter().all(|request| request["tools"] == json!([])));
 }
 
 on_agents!(a_long_prompt_and_system_prompt_arrive_whole);

@@ -108,7 +108,11 @@ impl Real {
             "codex" => format!("[[tool echo written > {}]]", path.display()),
             "gemini" => format!("[[write {}]]", path.display()),
             "opencode" => format!("[[call write {}]]", json!({"filePath": path, "content": "written"})),
-            _ => format!("[[call editor {}]]", json!({"path": path, "new_text": "written"})),
+            _ => {
+                let patch =
+                    format!("*** Begin Patch\n*** Add File: {}\n+written\n*** End Patch", path.display());
+                format!("[[call apply_patch {}]]", json!({"input": patch}))
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Ordinary headless runs.
 
-use iop_tests::{Fleet, assert_contains, json, types_of};
+use iop_tests::{Fleet, Value, assert_contains, json, types_of};
 
 use super::{Login, Real, on_agents};
 
@@ -57,15 +57,21 @@ fn edits_stay_inside_the_folder(agent: &'static str) {
     }
 }
 
-on_agents!(reading_needs_no_approval: cline);
-fn reading_needs_no_approval(agent: &'static str) {
-    let real = Real::start(agent);
-    let read = |path: std::path::PathBuf| {
-        std::fs::write(&path, "the contents").unwrap();
-        real.answer(json!({"prompt": format!("[[call read_files {}]]", json!({"files": [{"path": path}]}))}))
+on_agents!(file_tools_need_no_approval_inside_the_folder: cline);
+fn file_tools_need_no_approval_inside_the_folder(agent: &'static str) {
+    // The default model edits with patches, and others with `editor`.
+    let real = Real::with_profile(agent, "model: mock-model");
+    let call = |tool: &str, input: Value| {
+        real.answer(json!({"prompt": format!("[[call {tool} {input}]]"), "conversation": "files"}))
     };
-    assert_contains(read(real.workspace().join("inside.txt")), "the contents");
-    assert_contains(read(real.path("outside.txt")), "rejected");
+    let (inside, outside) = (real.workspace().join("inside.txt"), real.write("outside.txt", "kept"));
+    call("editor", json!({"path": inside, "new_text": "written"}));
+    assert_contains(call("read_files", json!({"files": [{"path": inside}]})), "written");
+    assert_contains(
+        call("editor", json!({"path": outside, "old_text": "kept", "new_text": "lost"})),
+        "rejected",
+    );
+    assert_contains(call("read_files", json!({"files": [{"path": outside}]})), "rejected");
 }
 
 on_agents!(an_api_error_has_its_kind);
@@ -99,12 +105,25 @@ fn a_retried_answer_is_not_doubled(agent: &'static str) {
 on_agents!(the_profile_chooses_the_model);
 fn the_profile_chooses_the_model(agent: &'static str) {
     let real = Real::with_profile(agent, "model: mock/other-model");
-    let run = real.run(json!({"prompt": "hello"}));
-    if agent == "opencode" {
-        // It alone checks the name, and must not go on with another model.
-        assert_contains(run["error"]["message"].to_string(), "model not found: mock/other-model");
-    } else {
-        assert_eq!(run["text"], "reply:hello", "{run:#}");
-        assert_contains(real.last_request()["model"].to_string(), "mock/other-model");
+    let settings = || {
+        [
+            ".claude/settings.json",
+            ".codex/config.toml",
+            ".gemini/settings.json",
+            ".cline/data/settings/providers.json",
+        ]
+        .map(|file| real.read(&format!("home/{file}")))
+    };
+    let before = settings();
+    for _ in 0..2 {
+        real.answer(json!({"prompt": "hello", "conversation": "talk"}));
+        assert_contains(real.last_request()["model"].to_string(), "other-model");
     }
+    assert_eq!(settings(), before, "the owner's settings were changed");
+}
+
+on_agents!(an_unknown_model_is_not_replaced: opencode);
+fn an_unknown_model_is_not_replaced(agent: &'static str) {
+    let run = Real::with_profile(agent, "model: mock/unknown").run(json!({"prompt": "hello"}));
+    assert_contains(run["error"]["message"].to_string(), "model not found: mock/unknown");
 }
