@@ -49,7 +49,7 @@ pub struct Process {
 }
 
 struct Stream {
-    writer: Box<dyn AsyncWrite + Send + Unpin>,
+    writer: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     pending: BytesMut,
 }
 

@@ -19,8 +19,8 @@ pub struct Invocation {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub stdin: Box<dyn AsyncRead + Send + Unpin>,
-    pub stdout: Box<dyn AsyncWrite + Send + Unpin>,
-    pub stderr: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncWrite + Send + Sync + Unpin>,
+    pub stderr: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     /// Set when the streams are a terminal in raw mode. What is meant for stderr then goes to stdout.
     pub terminal: Option<Size>,
     pub world: Arc<dyn World>,
