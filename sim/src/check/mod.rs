@@ -1,0 +1,142 @@
+//! The checker. It reads a finished trace, and shares no logic with the runtime but [`Answer`].
+//!
+//! [`Answer`]: iop::run::Answer
+
+mod accounts;
+mod agents;
+mod endings;
+mod evidence;
+mod fleet;
+mod records;
+
+use std::fmt;
+
+use self::evidence::{Evidence, Story};
+use crate::history::{Fact, Trace};
+use crate::plan::{Order, Plan};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    NoPanic,
+    AcceptedMeansStored,
+    OneEnding,
+    OneHistory,
+    AtMostOnce,
+    LostLinkLosesNothing,
+    OneLink,
+    CancelIsDurable,
+    TimeLimits,
+    OutputBelongsToOneRun,
+    FailureIsNeverSuccess,
+    NoProcessIsLeft,
+    ChatHasNoTools,
+    Bounded,
+    Recovers,
+    Routing,
+    Conversations,
+    Approvals,
+}
+
+impl fmt::Display for Promise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = match self {
+            Self::NoPanic => return f.write_str("a panic"),
+            Self::AcceptedMeansStored => "accepted means stored",
+            Self::OneEnding => "one ending",
+            Self::OneHistory => "one history",
+            Self::AtMostOnce => "at most once",
+            Self::LostLinkLosesNothing => "a lost link loses nothing",
+            Self::OneLink => "one link a node",
+            Self::CancelIsDurable => "cancel is durable",
+            Self::TimeLimits => "time limits belong to the node",
+            Self::OutputBelongsToOneRun => "output belongs to one run",
+            Self::FailureIsNeverSuccess => "failure is never success",
+            Self::NoProcessIsLeft => "no process is left",
+            Self::ChatHasNoTools => "chat has no tools",
+            Self::Bounded => "everything is bounded",
+            Self::Recovers => "it recovers",
+            Self::Routing => "a spent account gets no work",
+            Self::Conversations => "a conversation never forgets",
+            Self::Approvals => "an approval has one answer",
+        };
+        write!(f, "promise {} ({title})", *self as u8)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.promise, self.what)
+    }
+}
+
+/// What is wrong, if anything. Each rule stops at its first finding.
+type Finding = Result<(), Violation>;
+
+/// Returns a violation of the promise from the rule, unless the condition holds.
+macro_rules! require {
+    ($promise:ident, $holds:expr, $($what:tt)+) => {
+        if !$holds {
+            let promise = $crate::check::Promise::$promise;
+            return Err($crate::check::Violation { promise, what: format!($($what)+) });
+        }
+    };
+}
+use require;
+
+const RULES_OF_A_RUN: &[fn(&Evidence, &Story) -> Finding] = &[
+    records::accepted_means_stored,
+    records::one_ending,
+    records::one_history,
+    records::survives_a_crash,
+    records::at_most_once,
+    endings::an_answer_is_the_agents,
+    endings::output_is_its_own,
+    endings::a_failure_has_a_cause,
+    endings::a_cancel_is_obeyed,
+    endings::the_time_limit_holds,
+    endings::it_ends,
+    agents::its_process_goes,
+    agents::chat_has_no_tools,
+    agents::history_is_its_conversations,
+    agents::a_conversation_takes_turns,
+    agents::an_approval_has_one_answer,
+    accounts::goes_where_it_was_sent,
+    accounts::avoids_a_spent_account,
+];
+
+const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
+    fleet::links_close_for_a_reason,
+    fleet::the_newest_link_wins,
+    fleet::a_twin_waits,
+    fleet::programs_exit_for_a_reason,
+    fleet::nothing_is_typed_astray,
+    fleet::processes_end_with_their_node,
+    fleet::nodes_keep_their_bounds,
+    fleet::it_recovers,
+];
+
+/// The broken promises, in the order of their numbers.
+pub fn check(plan: &Plan, trace: &Trace) -> Vec<Violation> {
+    // A panic cuts the trace short, so that nothing else in it can be judged.
+    for entry in &trace.entries {
+        if let Fact::Panicked(message) = &entry.fact {
+            return vec![Violation { promise: Promise::NoPanic, what: message.clone() }];
+        }
+    }
+    let evidence = &Evidence::new(plan, trace);
+    let of_runs = evidence.stories.iter().flat_map(|story| {
+        let findings = RULES_OF_A_RUN.iter().filter_map(|rule| rule(evidence, story).err());
+        findings
+            .map(|found| Violation { what: format!("{} {}", Order::word(story.number), found.what), ..found })
+    });
+    let mut violations: Vec<_> =
+        of_runs.chain(RULES_OF_THE_FLEET.iter().filter_map(|rule| rule(evidence).err())).collect();
+    violations.sort_by_key(|violation| violation.promise);
+    violations
+}

@@ -1,0 +1,333 @@
+//! All that clients, stores and fakes saw, in the order in which it happened.
+
+use std::fmt::{self, Write};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use iop::run::{Body, Event, NodeStatus, Run, RunId};
+use iop_fake_clis::{Record, Request};
+use ring::digest::{Context, SHA256};
+
+use crate::lock;
+use crate::plan::{Flaw, Order, Place, Profile, Seam, Trouble};
+
+/// A simulated process, or a connection to a simulated model API.
+pub type Pid = u32;
+
+#[derive(Debug)]
+pub struct Entry {
+    /// The start of the tick. Within one, only the order of entries tells what came first.
+    pub at: Duration,
+    pub fact: Fact,
+}
+
+#[derive(Debug)]
+pub enum Fact {
+    Began(Place, Trouble),
+    Lifted(Place, Trouble),
+    Up(Place),
+    /// A node has told the edge that it is ready.
+    Online(Place),
+    Down(Place, Death),
+    /// The edge has written to a link for the first time.
+    LinkAnswered {
+        node: Place,
+        end: u64,
+    },
+    LinkClosed {
+        by: Place,
+        node: Place,
+        end: u64,
+        silence: Duration,
+    },
+    /// What the runtime logged. A `path` names a rare branch.
+    Logged {
+        path: Option<String>,
+        text: String,
+    },
+    Panicked(String),
+    Order(usize, Step),
+    Process(Pid, Stage),
+    /// The answer to a status probe: how many accounts had a reading, of how many.
+    Probed {
+        read: usize,
+        accounts: usize,
+    },
+    /// The faults are over, and the fleet has had its time to settle.
+    Settled {
+        clients_done: bool,
+    },
+    /// What `/v1/nodes` says after that.
+    Fleet(Vec<NodeStatus>),
+    /// What a node's store still holds for the edge after that.
+    Unreleased {
+        place: Place,
+        attempts: usize,
+    },
+}
+
+#[derive(Debug)]
+pub enum Death {
+    Killed(Seam),
+    Stopped,
+    Failed(String),
+}
+
+/// What happens to one order.
+#[derive(Debug)]
+pub enum Step {
+    // What its clients did and saw.
+    Asked,
+    Accepted(RunId),
+    Refused {
+        status: u16,
+        message: String,
+    },
+    Joined {
+        reader: usize,
+        cursor: u64,
+    },
+    Saw {
+        reader: usize,
+        event: Event,
+    },
+    Cancelling,
+    CancelAccepted,
+    Deciding {
+        allow: bool,
+    },
+    DecisionAccepted {
+        allow: bool,
+    },
+    /// A compatible door gave a whole reply.
+    Replied(String),
+    /// What the API says of it in the end, after one more crash of the edge.
+    Audited(Box<Run>, Vec<Event>),
+
+    // What the edge's store has committed.
+    Stored(RunId),
+    Attempt {
+        number: u32,
+        node: usize,
+        profile: Profile,
+    },
+    AttemptRefused {
+        number: u32,
+    },
+    CancelStored,
+    Event(Event),
+    // What a node's store has committed.
+    Claimed {
+        place: Place,
+        number: u32,
+    },
+
+    // What a fake saw.
+    Prompted(Pid, Box<Request>),
+    /// For a spent quota, or for want of a login.
+    TurnedAway(Pid),
+    Permission {
+        allowed: bool,
+    },
+    Tool {
+        allowed: bool,
+    },
+    Answered(String),
+    Interrupted,
+}
+
+/// What happens to one process.
+#[derive(Debug)]
+pub enum Stage {
+    Spawned {
+        place: Place,
+        profile: Profile,
+        flaw: Option<Flaw>,
+    },
+    /// What it saw that belongs to no order.
+    Witnessed(Record),
+    /// By a fault, and not by its node.
+    Killed,
+    Gone,
+}
+
+#[derive(Default)]
+pub struct History(Mutex<Trace>);
+
+/// A finished history.
+#[derive(Default)]
+pub struct Trace {
+    pub entries: Vec<Entry>,
+    pub elapsed: Duration,
+    /// A checksum of how many bytes each connection read, and when.
+    traffic: u64,
+    pids: Pid,
+}
+
+impl History {
+    pub fn now(&self) -> Duration {
+        lock(&self.0).elapsed
+    }
+
+    pub fn advance_to(&self, now: Duration) {
+        lock(&self.0).elapsed = now;
+    }
+
+    pub fn record(&self, fact: Fact) {
+        let mut trace = lock(&self.0);
+        let at = trace.elapsed;
+        trace.entries.push(Entry { at, fact });
+    }
+
+    pub fn step(&self, order: usize, step: Step) {
+        self.record(Fact::Order(order, step));
+    }
+
+    pub fn spawned(&self, place: Place, profile: Profile, flaw: Option<Flaw>) -> Pid {
+        let pid = {
+            let mut trace = lock(&self.0);
+            trace.pids += 1;
+            trace.pids
+        };
+        self.record(Fact::Process(pid, Stage::Spawned { place, profile, flaw }));
+        pid
+    }
+
+    pub fn note_traffic(&self, connection: u64, bytes: usize) {
+        const FNV_PRIME: u64 = 0x100_0000_01b3;
+        let mut trace = lock(&self.0);
+        for word in [trace.elapsed.as_millis() as u64, connection, bytes as u64] {
+            trace.traffic = (trace.traffic ^ word).wrapping_mul(FNV_PRIME);
+        }
+    }
+
+    pub fn finish(&self) -> Trace {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+impl Trace {
+    /// The same for the same plan, on every run and in every process.
+    pub fn hash(&self) -> String {
+        let mut digest = Context::new(&SHA256);
+        digest.update(&self.traffic.to_le_bytes());
+        let mut line = String::new();
+        for entry in &self.entries {
+            line.clear();
+            let _ = write!(line, "{entry:?}");
+            digest.update(line.as_bytes());
+        }
+        hex::encode(&digest.finish().as_ref()[..8])
+    }
+
+    /// The entries that a person wants to read: readers' copies of stored events are left out.
+    pub fn timeline(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| match &entry.fact {
+            Fact::Order(_, Step::Saw { event, .. }) => event.body.is_ending(),
+            Fact::Order(_, Step::Audited(..)) => false,
+            _ => true,
+        })
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (subject, what) = match &self.fact {
+            Fact::Began(place, trouble) => (place.to_string(), format!("FAULT {trouble:?}")),
+            Fact::Lifted(place, trouble) => (place.to_string(), format!("end of {trouble:?}")),
+            Fact::Up(place) => (place.to_string(), "starts".to_owned()),
+            Fact::Online(place) => (place.to_string(), "is ready".to_owned()),
+            Fact::Down(place, Death::Killed(seam)) => (place.to_string(), format!("dies ({seam:?})")),
+            Fact::Down(place, Death::Stopped) => (place.to_string(), "has stopped".to_owned()),
+            Fact::Down(place, Death::Failed(error)) => (place.to_string(), format!("exits: {error}")),
+            Fact::LinkAnswered { node, .. } => (Place::Edge.to_string(), format!("answers a link of {node}")),
+            Fact::LinkClosed { by, node, silence, .. } => {
+                (by.to_string(), format!("closes the link of {node}, last heard {silence:?} ago"))
+            }
+            Fact::Logged { path: Some(path), text } => ("runtime".to_owned(), format!("[{path}] {text}")),
+            Fact::Logged { path: None, text } => ("runtime".to_owned(), text.clone()),
+            Fact::Panicked(message) => ("PANIC".to_owned(), message.clone()),
+            Fact::Order(order, step) => (Order::word(*order), step.to_string()),
+            Fact::Process(pid, stage) => (format!("pid {pid}"), stage.to_string()),
+            Fact::Probed { read, accounts } => {
+                ("clients".to_owned(), format!("{read} of {accounts} quotas read"))
+            }
+            Fact::Settled { .. } => ("all".to_owned(), "should have settled".to_owned()),
+            Fact::Fleet(nodes) => {
+                let online = nodes.iter().filter(|node| node.online).count();
+                ("clients".to_owned(), format!("{online} of {} nodes are online", nodes.len()))
+            }
+            Fact::Unreleased { place, attempts } => (place.to_string(), format!("holds {attempts} attempts")),
+        };
+        write!(f, "{:8.3}  {subject:9} {}", self.at.as_secs_f64(), clip(&what.replace('\n', "⏎")))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = |allow: bool| if allow { "allow" } else { "deny" };
+        match self {
+            Self::Asked => write!(f, "client asks"),
+            Self::Accepted(run) => write!(f, "client is given {run}"),
+            Self::Refused { status, message } => write!(f, "client is refused with {status}: {message}"),
+            Self::Joined { reader, cursor } => write!(f, "reader {reader} reads from {cursor}"),
+            Self::Saw { reader, event } => {
+                write!(f, "reader {reader} sees {} {}", event.seq, event.body.name())
+            }
+            Self::Cancelling => write!(f, "client cancels, or hangs up"),
+            Self::CancelAccepted => write!(f, "client's cancel is accepted"),
+            Self::Deciding { allow } => write!(f, "client says {}", verb(*allow)),
+            Self::DecisionAccepted { allow } => write!(f, "client's {} is accepted", verb(*allow)),
+            Self::Replied(text) => write!(f, "client gets {text:?}"),
+            Self::Audited(run, _) => write!(f, "is listed as {}", run.state),
+            Self::Stored(run) => write!(f, "edge stores {run}"),
+            Self::Attempt { number, node, profile } => {
+                write!(f, "edge stores attempt {number}, for {} on {}", profile.name(), Place::Node(*node))
+            }
+            Self::AttemptRefused { number } => write!(f, "edge stores that attempt {number} was refused"),
+            Self::CancelStored => write!(f, "edge stores the cancel"),
+            Self::Event(event) => write!(f, "edge stores {} {}", event.seq, describe(&event.body)),
+            Self::Claimed { place, number } => write!(f, "{place} stores attempt {number}"),
+            Self::Prompted(pid, request) => write!(f, "pid {pid} is prompted with {:?}", request.prompt),
+            Self::TurnedAway(pid) => write!(f, "pid {pid} turns it away"),
+            Self::Permission { allowed } => write!(f, "CLI is told to {}", verb(*allowed)),
+            Self::Tool { allowed } => write!(f, "CLI {} its tool", if *allowed { "runs" } else { "skips" }),
+            Self::Answered(_) => write!(f, "CLI has answered"),
+            Self::Interrupted => write!(f, "CLI is interrupted"),
+        }
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Spawned { place, profile, flaw: None } => {
+                write!(f, "starts for {} on {place}", profile.name())
+            }
+            Self::Spawned { place, profile, flaw: Some(flaw) } => {
+                write!(f, "starts for {} on {place}, with {flaw:?}", profile.name())
+            }
+            Self::Witnessed(record) => write!(f, "{record:?}"),
+            Self::Killed => write!(f, "gets SIGKILL"),
+            Self::Gone => write!(f, "is gone"),
+        }
+    }
+}
+
+pub fn describe(body: &Body) -> String {
+    let detail = match body {
+        Body::Delta { text } | Body::Complete { text, .. } | Body::Notice { message: text } => {
+            format!("{text:?}")
+        }
+        Body::Error(failure) => format!("{}: {:?}", failure.kind, failure.message),
+        Body::ApprovalResult { allowed, .. } => allowed.to_string(),
+        _ => String::new(),
+    };
+    clip(format!("{} {detail}", body.name()).trim_end())
+}
+
+pub fn clip(text: &str) -> String {
+    const BYTES_MAX: usize = 240;
+    let kept = &text[..text.floor_char_boundary(BYTES_MAX)];
+    if kept.len() < text.len() { format!("{kept}…") } else { kept.to_owned() }
+}

@@ -1,0 +1,236 @@
+//! From a seed to a plan.
+//!
+//! Each seed turns on only some profiles, habits and kinds of fault. A few things that happen often
+//! meet each other far more than everything happening rarely would.
+
+use std::time::Duration;
+
+use iop_fake_clis::Script;
+use jiff::SignedDuration;
+
+use super::{
+    Door, Fault, Flaw, Node, Order, Place, Plan, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
+};
+use crate::dice::Dice;
+
+impl Plan {
+    pub fn from_seed(seed: u64) -> Self {
+        let dice = &mut Dice::new(seed, "plan");
+        let span = dice.millis(3_000..=25_000);
+        let nodes = fleet(dice);
+        let mut plan = Self {
+            seed,
+            tick: Duration::from_millis(dice.pick(&[10, 25, 50, 50, 50, 100, 100, 100])),
+            commit_time: Duration::from_millis(dice.pick(&[0, 1, 5, 30])),
+            lost_after: Duration::from_secs(dice.pick(&[15, 3600, 3600])),
+            orders: orders(dice, &nodes, span),
+            probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
+            faults: Vec::new(),
+            nodes,
+        };
+        plan.faults = spells(dice, &plan).into_iter().chain(quirks(dice, &plan)).collect();
+        plan
+    }
+}
+
+fn moment(dice: &mut Dice, span: Duration) -> Duration {
+    dice.millis(0..=span.as_millis() as u64)
+}
+
+fn fleet(dice: &mut Dice) -> Vec<Node> {
+    let all = Profile::all();
+    let mut in_use: Vec<Profile> = (0..dice.count(1..=5)).map(|_| dice.pick(&all)).collect();
+    if dice.chance(0.4) {
+        let pooled: Vec<Profile> = all.into_iter().filter(|profile| profile.is_pooled()).collect();
+        in_use.extend(dice.subset(&pooled, 0.4));
+    }
+    in_use.sort();
+    in_use.dedup();
+    let count = dice.pick(&[1, 1, 2, 2, 2, 3, 3, 4, 5]);
+    let node = |_| Node {
+        profiles: dice.subset(&in_use, 0.7),
+        max_runs: dice.pick(&[1, 3, 8, 8]),
+        max_idle: dice.pick(&[1, 4]),
+        idle_timeout: Duration::from_secs(dice.pick(&[2, 600])),
+        script: Script {
+            start_delay_ms: dice.pick(&[0, 0, 150]),
+            ignore_signals: dice.chance(0.2),
+            trust_dialog: dice.chance(0.3),
+            older_tui: dice.chance(0.2),
+            no_usage_request: dice.chance(0.2),
+            session_used: Some(dice.count(0..=95) as u8),
+            ..Script::default()
+        },
+    };
+    (0..count).map(node).collect()
+}
+
+/// How likely this seed's clients are to do each thing.
+struct Habits {
+    chat: f64,
+    converse: f64,
+    cancel: f64,
+    pool: f64,
+}
+
+fn orders(dice: &mut Dice, nodes: &[Node], span: Duration) -> Vec<Order> {
+    let mut habit = || dice.pick(&[0.0, 0.15, 0.5]);
+    let habits = Habits { chat: habit(), converse: habit(), cancel: habit(), pool: habit() + 0.3 };
+    let mut times: Vec<Duration> = (0..dice.count(12..=32)).map(|_| moment(dice, span)).collect();
+    times.sort();
+    times.into_iter().map(|at| order(dice, nodes, &habits, at)).collect()
+}
+
+fn order(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Order {
+    let node = dice.count(0..=nodes.len() - 1);
+    let profile = dice.pick(&nodes[node].profiles);
+    let converses = profile.agent().is_some() && dice.chance(habits.converse);
+    let pooled = profile.is_pooled() && dice.chance(habits.pool);
+    let target = if pooled { Target::Pool } else { Target::One(profile) };
+    let chat = !converses && dice.chance(habits.chat);
+    let streamed = dice.chance(0.5);
+    let door = match chat && dice.chance(0.4) {
+        true => dice.pick(&[Door::OpenAi { streamed }, Door::Anthropic { streamed }]),
+        false => Door::Runs,
+    };
+    let cancels = dice.chance(habits.cancel);
+    let work = match dice.count(0..=9) {
+        0..=4 if cancels && door == Door::Runs => Work::Endless,
+        0..=1 if !chat && profile.agent().is_some() => Work::Command,
+        2 => Work::Thinks,
+        3..=6 => Work::Paced(dice.millis(20..=600)),
+        _ => Work::Quick,
+    };
+    // A conversation keeps to one target, so each target has two of its own.
+    let first_talk =
+        2 * Profile::all().iter().position(|&one| target == Target::One(one)).map_or(0, |at| at + 1);
+    Order {
+        node: (door == Door::Runs && !converses && dice.chance(0.2)).then_some(node),
+        door,
+        chat,
+        conversation: converses.then(|| first_talk + dice.count(0..=1)),
+        keyed_requests: match (door, work) {
+            // Its client must be sure to learn its id, or nobody would stop it.
+            (_, Work::Endless) => 1,
+            (Door::Runs, _) => dice.pick(&[0, 1, 1, 2]),
+            _ => 0,
+        },
+        cancel_after: cancels.then(|| dice.millis(0..=3000)),
+        readers: (0..dice.pick(&[0, 0, 1, 2])).map(|_| reader(dice)).collect(),
+        answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=4500), dice.chance(0.6))).collect(),
+        ..Order::new(at, target, work)
+    }
+}
+
+fn reader(dice: &mut Dice) -> Reader {
+    Reader {
+        joins_after: dice.millis(0..=4000),
+        cursor: dice.count(0..=2) as u64,
+        resumes_every: dice.pick(&[None, Some(1), Some(3)]),
+        stall: Duration::from_secs(dice.pick(&[0, 0, 8])),
+    }
+}
+
+fn spells(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
+    let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.25);
+    let mut spells: Vec<Fault> = Vec::new();
+    for _ in 0..dice.count(2..=10) {
+        // A fault matters where work is under way, or where another fault has left things half done.
+        let order = dice.pick(&plan.orders);
+        let offers = |&node: &usize| plan.nodes[node].profiles.iter().any(|&one| order.target.includes(one));
+        let offering: Vec<usize> = (0..plan.nodes.len()).filter(offers).collect();
+        let node = order.node.unwrap_or_else(|| dice.pick(&offering));
+        let near = match spells.last() {
+            Some(&Fault::Spell { at, lasts, .. }) if dice.chance(0.25) => dice.pick(&[at, at + lasts]),
+            _ => order.at,
+        };
+        let reach = dice.pick(&[200, 2000]);
+        let at = near + dice.millis(0..=reach);
+        let longest = dice.pick(&[1000, 4000, 4000, 16_000, 35_000]);
+        let lasts = dice.millis(100..=longest);
+        let (place, trouble) = TROUBLES[dice.pick(&kinds)](dice, node, &plan.nodes[node]);
+        let at_once = matches!(trouble, Trouble::Reset | Trouble::HalfOpen { .. } | Trouble::Kill);
+        spells.push(Fault::Spell { at, lasts: if at_once { Duration::ZERO } else { lasts }, place, trouble });
+    }
+    spells
+}
+
+/// Draws a trouble that touches the node with this number.
+type Draw = fn(&mut Dice, usize, &Node) -> (Place, Trouble);
+
+const TROUBLES: &[Draw] = &[
+    |dice, node, _| (dialler(dice, node), Trouble::Delay(dice.millis(200..=2500))),
+    |dice, node, _| (dialler(dice, node), Trouble::Partition),
+    |dice, node, _| (dialler(dice, node), Trouble::OneWay { to_edge: dice.chance(0.5) }),
+    |dice, node, _| (dialler(dice, node), Trouble::Hold),
+    |dice, node, _| (dialler(dice, node), Trouble::Reset),
+    |dice, node, _| (dialler(dice, node), Trouble::HalfOpen { edge_knows: dice.chance(0.5) }),
+    |_, node, _| (Place::Node(node), Trouble::LateFrames),
+    |dice, _, _| (Place::Edge, Trouble::Crash(dice.pick(&SEAMS[..4]))),
+    |dice, node, _| (Place::Node(node), Trouble::Crash(dice.pick(&SEAMS))),
+    |dice, node, _| (machine(dice, node), Trouble::PowerLoss),
+    |dice, node, _| (machine(dice, node), Trouble::Restart),
+    |_, node, _| (Place::Node(node), Trouble::EmptyStore),
+    |_, node, _| (Place::Node(node), Trouble::Twin),
+    |dice, node, _| (machine(dice, node), Trouble::FailingDisk { percent: dice.pick(&[20, 50, 100]) }),
+    |dice, node, _| (machine(dice, node), Trouble::SlowDisk(dice.millis(100..=2000))),
+    |dice, node, _| {
+        let seconds = dice.pick(&[-86_400, -3600, -20, 20, 3600, 86_400]);
+        (machine(dice, node), Trouble::ClockJump(SignedDuration::from_secs(seconds)))
+    },
+    |_, node, _| (Place::Node(node), Trouble::Kill),
+    |dice, node, _| (Place::Node(node), Trouble::Flawed(dice.pick(&FLAWS))),
+    spent_quota,
+    spent_quota,
+];
+
+const SEAMS: [Seam; 5] =
+    [Seam::Anywhere, Seam::BeforeCommit, Seam::AfterCommit, Seam::AfterSend, Seam::AfterPrompt];
+
+const FLAWS: [Flaw; 7] = [
+    Flaw::SlowStart,
+    Flaw::ExitAtStart(0),
+    Flaw::ExitAtStart(1),
+    Flaw::DialogAtStart,
+    Flaw::LoggedOut,
+    Flaw::ToolsAnyway,
+    Flaw::UsageNeverLoads,
+];
+
+fn dialler(dice: &mut Dice, node: usize) -> Place {
+    if dice.chance(0.2) { Place::Clients } else { Place::Node(node) }
+}
+
+fn machine(dice: &mut Dice, node: usize) -> Place {
+    dice.pick(&[Place::Edge, Place::Node(node)])
+}
+
+fn spent_quota(dice: &mut Dice, number: usize, node: &Node) -> (Place, Trouble) {
+    let accounts: Vec<Profile> = node.profiles.iter().copied().filter(|one| one.agent().is_some()).collect();
+    let trouble = if accounts.is_empty() { Trouble::Kill } else { Trouble::SpentQuota(dice.pick(&accounts)) };
+    (Place::Node(number), trouble)
+}
+
+fn quirks(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
+    let all = [
+        Quirk::SlowFirstOutput,
+        Quirk::Overdue,
+        Quirk::LateOutput,
+        Quirk::Hang,
+        Quirk::Exit(0),
+        Quirk::Exit(2),
+        Quirk::SplitCharacters,
+        Quirk::Garbage,
+        Quirk::Flood(dice.count(50..=600)),
+        Quirk::Huge(dice.count(70_000..=300_000)),
+        Quirk::Dialog,
+        Quirk::BrokenStream,
+        Quirk::ApiError(dice.pick(&[400, 401, 529])),
+    ];
+    let (in_use, share) = (dice.subset(&all, 0.3), dice.pick(&[0.0, 0.1, 0.3]));
+    let quirk = |(order, planned): (usize, &Order)| {
+        let quirk = dice.pick(&in_use);
+        (dice.chance(share) && quirk.suits(planned)).then_some(Fault::Turn { order, quirk })
+    };
+    plan.orders.iter().enumerate().filter_map(quirk).collect()
+}

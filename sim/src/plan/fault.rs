@@ -1,0 +1,229 @@
+//! What goes wrong.
+
+use std::time::Duration;
+
+use iop_fake_clis::{Login, Script, ToolsAnyway, UsageScreen};
+use jiff::SignedDuration;
+
+use super::{Agent, Order, Place, Profile, Target, Work};
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Trouble at one place for a time. Trouble in the network lies between that place and the edge.
+    Spell { at: Duration, lasts: Duration, place: Place, trouble: Trouble },
+    /// One order's turn goes wrong.
+    Turn { order: usize, quirk: Quirk },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    Delay(Duration),
+    /// Nothing is resent, so a connection that loses a segment is silent for good.
+    Partition,
+    OneWay {
+        to_edge: bool,
+    },
+    /// All that is sent arrives when the spell ends.
+    Hold,
+    Reset,
+    /// One end of each connection is reset, and the other is not told.
+    HalfOpen {
+        edge_knows: bool,
+    },
+    /// The dialler's end is reset, and what it had sent reaches the edge when the spell ends.
+    LateFrames,
+
+    /// The program is killed at the next such seam, and started when the spell ends.
+    Crash(Seam),
+    /// A crash that closes no connection.
+    PowerLoss,
+    /// SIGTERM, and a start when the spell ends.
+    Restart,
+    /// A crash that takes all the machine's files with it.
+    EmptyStore,
+    /// A second machine runs with this node's token.
+    Twin,
+    FailingDisk {
+        percent: u8,
+    },
+    SlowDisk(Duration),
+    ClockJump(SignedDuration),
+
+    /// One of the node's processes gets SIGKILL.
+    Kill,
+    /// Processes that start in this spell have the flaw for life.
+    Flawed(Flaw),
+    /// The account resets when the spell ends.
+    SpentQuota(Profile),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seam {
+    Anywhere,
+    BeforeCommit,
+    /// Between a commit and its send.
+    AfterCommit,
+    AfterSend,
+    /// A CLI has just sent its prompt to the model.
+    AfterPrompt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    SlowStart,
+    ExitAtStart(i32),
+    DialogAtStart,
+    LoggedOut,
+    /// It has tools, whatever its flags say.
+    ToolsAnyway,
+    UsageNeverLoads,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quirk {
+    SlowFirstOutput,
+    /// The answer comes just after the run's time limit.
+    Overdue,
+    /// More output comes after the turn has ended.
+    LateOutput,
+    Hang,
+    Exit(i32),
+    SplitCharacters,
+    Garbage,
+    /// So many deltas at once.
+    Flood(usize),
+    /// An answer of so many bytes.
+    Huge(usize),
+    Dialog,
+    /// The model's stream breaks, and the CLI starts its answer again.
+    BrokenStream,
+    ApiError(u16),
+}
+
+impl Fault {
+    /// Its row in the table.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Spell { trouble, .. } => trouble.kind(),
+            Self::Turn { quirk, .. } => quirk.kind(),
+        }
+    }
+}
+
+impl Trouble {
+    fn kind(self) -> &'static str {
+        match self {
+            Self::Delay(_) => "network: delay",
+            Self::Partition => "network: partition",
+            Self::OneWay { .. } => "network: one-way partition",
+            Self::Hold => "network: hold",
+            Self::Reset => "network: reset",
+            Self::HalfOpen { .. } => "network: half-open link",
+            Self::LateFrames => "network: late frames",
+            Self::Crash(_) => "host: crash",
+            Self::PowerLoss => "host: power loss",
+            Self::Restart => "host: restart",
+            Self::EmptyStore => "host: empty store",
+            Self::Twin => "host: twin",
+            Self::FailingDisk { .. } => "host: failing disk",
+            Self::SlowDisk(_) => "host: slow disk",
+            Self::ClockJump(_) => "host: clock jump",
+            Self::Kill => "cli: killed",
+            Self::Flawed(Flaw::SlowStart) => "cli: slow start",
+            Self::Flawed(Flaw::ExitAtStart(_)) => "cli: exit during start-up",
+            Self::Flawed(Flaw::DialogAtStart) => "cli: dialog at start-up",
+            Self::Flawed(Flaw::LoggedOut) => "cli: logged out",
+            Self::Flawed(Flaw::ToolsAnyway) => "cli: tools in a chat turn",
+            Self::Flawed(Flaw::UsageNeverLoads) => "cli: usage never loads",
+            Self::SpentQuota(_) => "cli: spent quota",
+        }
+    }
+
+    /// Whether it can keep a node and the edge from hearing each other in good time.
+    pub fn disturbs_links(self) -> bool {
+        !matches!(self, Self::ClockJump(_) | Self::Kill | Self::Flawed(_) | Self::SpentQuota(_))
+    }
+}
+
+impl Flaw {
+    pub fn spoil(self, script: Script, profile: Profile) -> Script {
+        match self {
+            // Quiet is all that tells a plain command's start-up from its first answer.
+            Self::SlowStart if profile.ends_in_quiet() => Script { start_delay_ms: 200, ..script },
+            Self::SlowStart => Script { start_delay_ms: 2500, ..script },
+            Self::ExitAtStart(code) => Script { exit_at_start: Some(code), ..script },
+            Self::DialogAtStart => Script { unknown_dialog: true, ..script },
+            Self::LoggedOut | Self::ToolsAnyway if profile.agent().is_none() => script,
+            Self::LoggedOut => Script { login: Login::LoggedOut, ..script },
+            Self::ToolsAnyway => Script { tools_anyway: Some(ToolsAnyway::Lists), ..script },
+            Self::UsageNeverLoads => {
+                Script { no_usage_request: true, usage_screen: UsageScreen::NeverLoads, ..script }
+            }
+        }
+    }
+
+    pub fn can_fail_a_run(self) -> bool {
+        !matches!(self, Self::SlowStart | Self::UsageNeverLoads)
+    }
+}
+
+impl Quirk {
+    fn kind(self) -> &'static str {
+        match self {
+            Self::SlowFirstOutput => "cli: slow first output",
+            Self::Overdue | Self::LateOutput => "cli: late output",
+            Self::Hang => "cli: hang",
+            Self::Exit(_) => "cli: exit mid-turn",
+            Self::SplitCharacters => "cli: split characters",
+            Self::Garbage => "cli: garbage",
+            Self::Flood(_) | Self::Huge(_) => "cli: flood",
+            Self::Dialog => "cli: dialog mid-turn",
+            Self::BrokenStream => "cli: broken stream",
+            Self::ApiError(_) => "cli: API error",
+        }
+    }
+
+    pub(super) fn marker(self) -> String {
+        match self {
+            Self::SlowFirstOutput => "[[wait 2]]".to_owned(),
+            Self::Overdue => "[[wait 3.2]]".to_owned(),
+            Self::LateOutput => "[[late 1.2]]".to_owned(),
+            Self::Hang => "[[hang]]".to_owned(),
+            Self::Exit(code) => format!("[[exit {code}]]"),
+            Self::SplitCharacters => "[[split]]".to_owned(),
+            Self::Garbage => "[[garbage]]".to_owned(),
+            Self::Flood(deltas) => format!("[[flood {deltas}]]"),
+            Self::Huge(bytes) => format!("[[bytes {bytes}]]"),
+            Self::Dialog => "[[dialog]]".to_owned(),
+            Self::BrokenStream => "[[drop]]".to_owned(),
+            Self::ApiError(status) => format!("[[http {status}]]"),
+        }
+    }
+
+    /// The time limit that keeps a turn with this quirk short.
+    pub(super) fn time_limit(self) -> Option<Duration> {
+        matches!(self, Self::Overdue | Self::Hang | Self::Dialog).then_some(Duration::from_secs(3))
+    }
+
+    /// Whether the promises cover this quirk on this order. Where only quiet ends a turn, they do
+    /// not cover a long pause after its first output.
+    pub(super) fn suits(self, order: &Order) -> bool {
+        let target = order.target;
+        let is_tui = matches!(target, Target::One(Profile::Tui(_))) && order.is_plain();
+        let fits = match self {
+            Self::Hang | Self::LateOutput => !target.is(Profile::ends_in_quiet),
+            Self::Dialog => is_tui,
+            // This is how a plain one-shot says that it has finished.
+            Self::Exit(0) => target != Target::One(Profile::Once),
+            // These lines give no sign of a retry, so both texts end up in the answer.
+            Self::BrokenStream => !(target == Target::One(Profile::Lines(Agent::Gemini)) && order.is_plain()),
+            Self::Flood(_) => matches!(order.work, Work::Quick | Work::Thinks),
+            Self::Huge(_) => order.work == Work::Quick && !is_tui && target != Target::One(Profile::Pty),
+            Self::ApiError(_) => !target.is(Profile::is_raw_text),
+            _ => true,
+        };
+        // A compatible door has no way to set a time limit.
+        fits && target != Target::One(Profile::Mock)
+            && !(order.door.is_compatible() && self.time_limit().is_some())
+    }
+}

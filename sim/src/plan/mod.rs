@@ -1,0 +1,85 @@
+//! What one simulation does: a fleet, the runs that clients order, and the faults.
+//!
+//! A plan is plain data. [`Plan::from_seed`] draws one, and a scenario writes one by hand.
+
+mod draw;
+mod fault;
+mod fleet;
+mod order;
+
+pub use fault::{Fault, Flaw, Quirk, Seam, Trouble};
+pub use fleet::{APPROVAL_TIMEOUT, Agent, Node, Place, Profile};
+pub use order::{Door, Order, Reader, Target, Work};
+
+use std::time::Duration;
+
+use iop::run::Request;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub seed: u64,
+    /// Hosts take turns of this length, so no message is faster.
+    pub tick: Duration,
+    /// What a healthy disk takes.
+    pub commit_time: Duration,
+    pub lost_after: Duration,
+    pub nodes: Vec<Node>,
+    pub orders: Vec<Order>,
+    /// When a client asks for fresh quota readings.
+    pub probes: Vec<Duration>,
+    pub faults: Vec<Fault>,
+}
+
+impl Plan {
+    /// A healthy fleet with nothing to do.
+    pub fn of(nodes: impl IntoIterator<Item = Node>) -> Self {
+        Self {
+            seed: 0,
+            tick: Duration::from_millis(50),
+            commit_time: Duration::from_millis(2),
+            lost_after: Duration::from_secs(3600),
+            nodes: nodes.into_iter().collect(),
+            orders: Vec::new(),
+            probes: Vec::new(),
+            faults: Vec::new(),
+        }
+    }
+
+    /// The same plan with only the faults at these positions.
+    pub fn keeping(&self, faults: &[usize]) -> Self {
+        let kept = self.faults.iter().enumerate().filter(|(position, _)| faults.contains(position));
+        Self { faults: kept.map(|(_, fault)| fault.clone()).collect(), ..self.clone() }
+    }
+
+    pub fn quirk(&self, order: usize) -> Option<Quirk> {
+        self.faults.iter().find_map(|fault| match *fault {
+            Fault::Turn { order: of, quirk } if of == order => Some(quirk),
+            _ => None,
+        })
+    }
+
+    /// What the client of this order asks for.
+    pub fn request(&self, number: usize) -> Request {
+        let (order, quirk) = (&self.orders[number], self.quirk(number));
+        let markers = [order.work.marker(order.target), quirk.map(Quirk::marker).unwrap_or_default()];
+        let prompt = format!("{} 안녕 {}", Order::word(number), markers.concat());
+        let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(order.time_limit);
+        Request {
+            node: order.node.map(|node| Place::Node(node).to_string()),
+            agentic: !order.chat,
+            conversation: order.conversation.map(|conversation| format!("talk-{conversation}")),
+            timeout_sec: (!order.door.is_compatible()).then_some(time_limit.as_secs() as u32),
+            ..Request::new(order.target.name(), prompt.trim_end())
+        }
+    }
+
+    /// When the last client has come and the last fault has gone.
+    pub fn calm_at(&self) -> Duration {
+        let faults = self.faults.iter().filter_map(|fault| match *fault {
+            Fault::Spell { at, lasts, .. } => Some(at + lasts),
+            Fault::Turn { .. } => None,
+        });
+        let orders = self.orders.iter().map(|order| order.at);
+        faults.chain(orders).chain(self.probes.iter().copied()).max().unwrap_or_default()
+    }
+}

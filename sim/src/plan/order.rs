@@ -1,0 +1,145 @@
+//! A run that a client orders, and what the client then does.
+
+use std::time::Duration;
+
+use super::Profile;
+
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub at: Duration,
+    pub target: Target,
+    pub node: Option<usize>,
+    pub door: Door,
+    pub work: Work,
+    pub chat: bool,
+    pub conversation: Option<usize>,
+    pub time_limit: Duration,
+    /// How many requests carry its idempotency key at once. With none, the client never asks again
+    /// unless it knows that nothing was accepted.
+    pub keyed_requests: usize,
+    /// From when the run is accepted. At a compatible door, the client hangs up.
+    pub cancel_after: Option<Duration>,
+    /// Those beside the client itself, which reads all events at once.
+    pub readers: Vec<Reader>,
+    /// For each client that answers an approval: after how long, and whether it allows.
+    pub answers: Vec<(Duration, bool)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    One(Profile),
+    Pool,
+}
+
+/// The route by which a client asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    Runs,
+    OpenAi { streamed: bool },
+    Anthropic { streamed: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Quick,
+    Thinks,
+    /// Four deltas, with this pause after each.
+    Paced(Duration),
+    /// Runs a command, which needs permission.
+    Command,
+    /// Goes on until it is stopped.
+    Endless,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reader {
+    pub joins_after: Duration,
+    /// It asks for what follows this event, once the run has one.
+    pub cursor: u64,
+    /// It hangs up and resumes after every so many events.
+    pub resumes_every: Option<usize>,
+    /// It reads nothing for this long after its first event.
+    pub stall: Duration,
+}
+
+impl Order {
+    const WORD: &str = "order";
+
+    pub fn new(at: Duration, target: Target, work: Work) -> Self {
+        Self {
+            at,
+            target,
+            node: None,
+            door: Door::Runs,
+            work,
+            chat: false,
+            conversation: None,
+            time_limit: Duration::from_secs(if work == Work::Endless { 1000 } else { 60 }),
+            keyed_requests: 1,
+            cancel_after: None,
+            readers: Vec::new(),
+            answers: Vec::new(),
+        }
+    }
+
+    /// Whether a profile's shared process or one-shot command serves it, where there is one.
+    pub fn is_plain(&self) -> bool {
+        !self.chat && self.conversation.is_none()
+    }
+
+    /// The word that is in this order's prompt, and so in its answer, and in no other.
+    pub fn word(number: usize) -> String {
+        format!("{}{number:03}", Self::WORD)
+    }
+
+    /// The orders whose words are in a text.
+    pub fn named_in(text: &str) -> impl Iterator<Item = usize> {
+        text.split(Self::WORD).skip(1).filter_map(|rest| rest.get(..3)?.parse().ok())
+    }
+}
+
+impl Target {
+    pub fn name(self) -> String {
+        match self {
+            Self::One(profile) => profile.target(),
+            Self::Pool => Profile::POOL.to_owned(),
+        }
+    }
+
+    pub fn includes(self, profile: Profile) -> bool {
+        self == Self::One(profile) || self == Self::Pool && profile.is_pooled()
+    }
+
+    /// Whether every profile behind this target passes.
+    pub fn is(self, test: impl Fn(Profile) -> bool) -> bool {
+        match self {
+            Self::One(profile) => test(profile),
+            Self::Pool => Profile::all().into_iter().filter(|profile| profile.is_pooled()).all(test),
+        }
+    }
+}
+
+impl Door {
+    pub fn is_compatible(self) -> bool {
+        self != Self::Runs
+    }
+}
+
+impl Work {
+    pub(super) fn marker(self, target: Target) -> String {
+        match self {
+            Self::Quick => String::new(),
+            Self::Thinks => "[[think]]".to_owned(),
+            Self::Paced(pause) => format!("[[pace {}]]", pause.as_secs_f32()),
+            Self::Command => "[[tool make]]".to_owned(),
+            Self::Endless if target.is(Profile::ends_in_quiet) => "[[wait 9999]]".to_owned(),
+            Self::Endless => "[[slow 9999]]".to_owned(),
+        }
+    }
+}
+
+impl From<Profile> for Target {
+    fn from(profile: Profile) -> Self {
+        Self::One(profile)
+    }
+}

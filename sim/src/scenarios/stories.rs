@@ -1,0 +1,177 @@
+//! The scenarios themselves.
+
+use iop::run::ErrorKind::*;
+
+use super::{Scenario, Story, seconds};
+use crate::plan::Agent::*;
+use crate::plan::Place::{Clients, Edge, Node};
+use crate::plan::Profile::{self, *};
+use crate::plan::Trouble::*;
+use crate::plan::Work::{self, *};
+use crate::plan::{Flaw, Quirk, Reader, Seam, Target};
+
+macro_rules! scenarios {
+    ($(fn $name:ident($story:ident) $body:block)+) => {
+        pub const SCENARIOS: &[Scenario] = &[$(Scenario { name: stringify!($name), tell: $name }),+];
+        $(fn $name($story: &mut Story) $body)+
+    };
+}
+
+/// A turn that takes four seconds.
+const SLOW: Work = Paced(std::time::Duration::from_secs(1));
+const CLAUDE: Profile = Headless(Claude);
+
+scenarios! {
+    fn every_kind_of_profile_answers(story) {
+        story.node(Profile::all()).max_runs = 64;
+        for profile in Profile::all() {
+            story.at(2.0, profile, Quick).completes();
+            if profile.serves_chat() {
+                story.at(4.0, profile, Quick).with(|order| order.chat = true).completes();
+            }
+        }
+    }
+
+    fn a_run_outlives_a_partition(story) {
+        story.node([Tui(Claude)]);
+        story.at(2.0, Tui(Claude), SLOW).completes();
+        story.during(3.0..25.0, Node(0), Partition);
+        story.passes_through("resumed");
+    }
+
+    fn the_edge_dies_between_a_commit_and_its_send(story) {
+        story.node([CLAUDE]);
+        story.at(2.0, CLAUDE, SLOW).completes();
+        story.during(1.9..5.0, Edge, Crash(Seam::AfterCommit));
+        story.passes_through("repeated key");
+        story.passes_through("dispatched again");
+    }
+
+    fn a_node_that_dies_mid_turn_does_not_repeat_it(story) {
+        story.node([CLAUDE]);
+        story.at(2.0, CLAUDE, SLOW).fails_as(Interrupted);
+        story.during(1.9..5.0, Node(0), Crash(Seam::AfterPrompt));
+        story.at(4.0, CLAUDE, Quick).completes();
+    }
+
+    fn a_node_comes_back_with_an_empty_store(story) {
+        story.node([Once]);
+        story.at(2.0, Once, SLOW).fails_as(Interrupted);
+        story.during(3.0..4.0, Node(0), EmptyStore);
+        story.passes_through("interrupted by the edge");
+    }
+
+    fn a_twin_waits_while_the_first_is_online(story) {
+        story.node([Once]);
+        story.at(2.0, Once, SLOW).completes();
+        story.during(3.0..10.0, Node(0), Twin);
+        story.passes_through("second store told to wait");
+    }
+
+    fn a_cancel_waits_for_its_node(story) {
+        story.node([Headless(Codex)]);
+        story.at(2.0, Headless(Codex), Endless).cancelled_after(2.0).fails_as(Cancelled);
+        story.during(3.0..20.0, Node(0), Partition);
+        story.during(6.0..8.0, Edge, PowerLoss);
+    }
+
+    fn a_lost_node_is_told_to_stop_on_its_return(story) {
+        story.plan.lost_after = seconds(15.0);
+        story.node([Once]);
+        story.at(2.0, Once, Endless).fails_as(Interrupted);
+        story.during(3.0..40.0, Node(0), Partition);
+        story.passes_through("released on return");
+    }
+
+    fn an_overdue_answer_never_reaches_the_next_run(story) {
+        story.node([Pty]);
+        story.at(2.0, Pty, Quick).meets(Quirk::Overdue).fails_as(Timeout);
+        story.at(3.0, Pty, Quick).meets(Quirk::SlowFirstOutput).completes();
+    }
+
+    fn output_between_runs_is_dropped(story) {
+        story.node([Pipes]);
+        story.at(2.0, Pipes, Quick).meets(Quirk::LateOutput).completes();
+        story.at(6.0, Pipes, Quick).completes();
+    }
+
+    fn a_persistent_process_that_exits_well_has_failed(story) {
+        story.node([Pipes]);
+        story.at(2.0, Pipes, Quick).meets(Quirk::Exit(0)).fails_as(Crashed);
+        story.at(2.5, Pipes, Quick).completes();
+    }
+
+    fn a_chat_turn_that_has_tools_is_stopped(story) {
+        story.node([CLAUDE]);
+        story.during(1.0..3.0, Node(0), Flawed(Flaw::ToolsAnyway));
+        story.at(2.0, CLAUDE, SLOW).with(|order| order.chat = true).fails_as(iop::run::ErrorKind::Agent);
+    }
+
+    fn a_full_disk_refuses_runs_and_loses_none(story) {
+        story.node([CLAUDE]);
+        story.at(2.0, CLAUDE, SLOW).completes();
+        story.during(3.0..9.0, Edge, FailingDisk { percent: 100 });
+        story.at(4.0, CLAUDE, Quick).completes();
+        story.passes_through("edge commit failed");
+    }
+
+    fn a_stalled_reader_slows_nobody(story) {
+        story.node([Once, Mock]);
+        let stalled = Reader { stall: seconds(30.0), ..Reader::default() };
+        story.at(2.0, Once, Quick).meets(Quirk::Huge(2 << 20)).with(|order| order.readers.push(stalled)).completes();
+        story.at(3.0, Mock, Quick).completes();
+    }
+
+    fn a_line_past_its_limit_fails_one_run(story) {
+        story.node([Lines(Codex)]);
+        story.at(2.0, Lines(Codex), Quick).meets(Quirk::Huge(5 << 20)).fails_as(iop::run::ErrorKind::Agent);
+        story.at(3.0, Lines(Codex), Quick).completes();
+    }
+
+    fn a_reader_resumes_across_resets(story) {
+        story.node([Headless(Gemini)]);
+        story.at(2.0, Headless(Gemini), SLOW).completes();
+        story.during(3.0..3.0, Clients, Reset);
+        story.during(4.5..4.5, Clients, HalfOpen { edge_knows: true });
+    }
+
+    fn work_goes_to_the_account_with_most_left(story) {
+        story.node([CLAUDE]).script.session_used = Some(90);
+        story.node([CLAUDE]).script.session_used = Some(10);
+        story.plan.probes.push(seconds(1.5));
+        story.at(4.0, Target::Pool, SLOW).runs_on(1).completes();
+        story.at(4.5, Target::Pool, SLOW).runs_on(1).completes();
+    }
+
+    fn a_run_moves_on_from_a_spent_account(story) {
+        story.node([CLAUDE]);
+        story.node([Headless(Codex)]);
+        story.during(0.0..20.0, Node(0), SpentQuota(CLAUDE));
+        story.at(2.0, Target::Pool, Quick).runs_on(1).completes();
+        story.at(4.0, Target::Pool, Quick).runs_on(1).completes();
+        story.at(5.0, CLAUDE, Quick).runs_on(0).completes();
+        story.passes_through("moved for quota");
+    }
+
+    fn a_conversation_survives_a_cancel_and_its_nodes_crash(story) {
+        story.node([Headless(Opencode)]);
+        story.at(2.0, Headless(Opencode), Quick).in_conversation().completes();
+        story.at(2.2, Headless(Opencode), Endless).in_conversation().cancelled_after(2.0).fails_as(Cancelled);
+        story.at(2.4, Headless(Opencode), Quick).in_conversation().completes();
+        story.during(8.0..9.0, Node(0), Crash(Seam::Anywhere));
+        story.at(10.0, Headless(Opencode), Quick).in_conversation().completes();
+    }
+
+    fn the_first_answer_to_an_approval_wins(story) {
+        story.node([CLAUDE]);
+        story.at(2.0, CLAUDE, Command).answered_after(0.5, true).answered_after(0.6, false).runs_its_command(true).completes();
+        story.during(2.7..3.5, Node(0), Hold);
+        story.passes_through("second answer refused");
+    }
+
+    fn an_unanswered_approval_expires_as_a_denial(story) {
+        story.node([Headless(Cline)]);
+        story.at(2.0, Headless(Cline), Command).runs_its_command(false).completes();
+        story.passes_through("approval expired");
+    }
+}

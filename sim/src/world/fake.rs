@@ -1,0 +1,115 @@
+//! What a fake CLI or model API finds around it, and where what it witnesses goes.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use iop::host::{Clock, Connection, Files, Random};
+use iop_fake_clis::{Record, Script, World, model_api};
+use jiff::Timestamp;
+use tokio::io::{AsyncWriteExt, duplex};
+
+use super::machine::{EPOCH, Life};
+use crate::history::{Fact, Pid, Stage, Step};
+use crate::lock;
+use crate::plan::{Order, Profile, Seam, Trouble};
+
+pub struct Fake {
+    life: Life,
+    pid: Pid,
+    profile: Profile,
+    /// The order that it was last prompted with.
+    order: Mutex<Option<usize>>,
+}
+
+impl Fake {
+    pub fn new(life: Life, pid: Pid, profile: Profile) -> Self {
+        Self { life, pid, profile, order: Mutex::default() }
+    }
+
+    fn step(&self, record: Record) -> Result<(usize, Step), Record> {
+        let mut current = lock(&self.order);
+        if let Record::Request(iop_fake_clis::Request { prompt, .. }) | Record::Refused { prompt } = &record {
+            *current = Order::named_in(prompt).last();
+        }
+        let Some(order) = *current else { return Err(record) };
+        let step = match record {
+            Record::Request(request) => Step::Prompted(self.pid, Box::new(request)),
+            Record::Refused { .. } => Step::TurnedAway(self.pid),
+            Record::Answered { answer, .. } => Step::Answered(answer),
+            Record::Interrupted { .. } => Step::Interrupted,
+            Record::Permission { allowed } => Step::Permission { allowed },
+            Record::Tool { allowed, .. } => Step::Tool { allowed },
+            record => return Err(record),
+        };
+        Ok((order, step))
+    }
+}
+
+#[async_trait]
+impl World for Fake {
+    fn now(&self) -> Timestamp {
+        self.life.wall()
+    }
+
+    fn fresh_id(&self) -> u128 {
+        let mut bytes = [0; 16];
+        self.life.fill(&mut bytes);
+        u128::from_le_bytes(bytes)
+    }
+
+    fn read(&self, path: &Path) -> Option<String> {
+        self.life.drive.files.read(path).ok()
+    }
+
+    fn write(&self, path: &Path, text: &str) -> io::Result<()> {
+        if self.life.is_over() { Ok(()) } else { self.life.drive.files.write(path, text) }
+    }
+
+    /// A hook of iop's is `sh -c SCRIPT`, which appends its stdin, or else its last argument, to a path.
+    async fn run_hook(&self, argv: &[String], stdin: &str) -> String {
+        let named = |path: &Path| argv.iter().any(|arg| arg.contains(&*path.to_string_lossy()));
+        let channel =
+            lock(&self.life.side_channels).iter().find(|(path, _)| named(path)).map(|(_, to)| to.clone());
+        let text = if stdin.is_empty() { format!("{}\n", argv[argv.len() - 1]) } else { stdin.to_owned() };
+        let _ = channel.expect("a hook names its side channel").lock().await.write_all(text.as_bytes()).await;
+        String::new()
+    }
+
+    fn spent_until(&self) -> Option<Timestamp> {
+        self.life
+            .trouble(|trouble, until| (trouble == Trouble::SpentQuota(self.profile)).then_some(EPOCH + until))
+    }
+
+    fn witness(&self, record: Record) {
+        if self.life.is_over() || matches!(record, Record::Started { .. }) {
+            return;
+        }
+        let prompted = matches!(record, Record::Request(_));
+        self.life.history.record(match self.step(record) {
+            Ok((order, step)) => Fact::Order(order, step),
+            Err(record) => Fact::Process(self.pid, Stage::Witnessed(record)),
+        });
+        if prompted {
+            self.life.pass(Seam::AfterPrompt);
+        }
+    }
+}
+
+impl Life {
+    /// A model API has its profile's name, and runs on the host of the node that calls it.
+    pub fn call_model_api(&self, address: &str) -> Option<Connection> {
+        let apis = [Profile::OpenAiApi, Profile::AnthropicApi];
+        let profile = apis.into_iter().find(|api| address == format!("{}:80", api.name()))?;
+        let (pid, life) = (self.history.spawned(self.place, profile, None), self.clone());
+        let (ours, theirs) = duplex(64 << 10);
+        tokio::spawn(async move {
+            model_api::serve(theirs, Arc::new(Fake::new(life.clone(), pid, profile)), Script::default())
+                .await;
+            life.halt_if_over().await;
+            life.history.record(Fact::Process(pid, Stage::Gone));
+        });
+        Some(Connection { stream: Box::new(ours), loopback: false })
+    }
+}

@@ -1,0 +1,101 @@
+//! A machine's files, in memory.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use iop::host::Files;
+
+use crate::lock;
+
+#[derive(Default)]
+pub struct Tree(Mutex<BTreeMap<PathBuf, Entry>>);
+
+enum Entry {
+    Folder,
+    File(String),
+    Link(PathBuf),
+    Lock(Weak<()>),
+}
+
+impl Tree {
+    fn put(&self, path: &Path, entry: Entry) {
+        let path = self.follow(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default());
+        let mut entries = lock(&self.0);
+        for folder in path.ancestors().skip(1) {
+            entries.entry(folder.to_owned()).or_insert(Entry::Folder);
+        }
+        entries.insert(path, entry);
+    }
+
+    /// Resolves links and `..`, whether or not anything is there.
+    fn follow(&self, path: &Path) -> PathBuf {
+        let entries = lock(&self.0);
+        let mut resolved = PathBuf::from("/");
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => resolved.push(name),
+                Component::ParentDir => _ = resolved.pop(),
+                _ => {}
+            }
+            if let Some(Entry::Link(original)) = entries.get(&resolved) {
+                resolved.clone_from(original);
+            }
+        }
+        resolved
+    }
+}
+
+impl Files for Tree {
+    fn read(&self, path: &Path) -> io::Result<String> {
+        let path = self.follow(path);
+        match lock(&self.0).get(&path) {
+            Some(Entry::File(text)) => Ok(text.clone()),
+            Some(Entry::Folder) => Err(io::ErrorKind::IsADirectory.into()),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    fn write(&self, path: &Path, text: &str) -> io::Result<()> {
+        self.put(path, Entry::File(text.to_owned()));
+        Ok(())
+    }
+
+    fn link(&self, original: &Path, link: &Path) -> io::Result<()> {
+        self.put(link, Entry::Link(original.to_owned()));
+        Ok(())
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.put(&self.follow(path), Entry::Folder);
+        Ok(())
+    }
+
+    fn remove_folder(&self, path: &Path) -> io::Result<()> {
+        let mut entries = lock(&self.0);
+        entries.get(path).ok_or(io::ErrorKind::NotFound)?;
+        entries.retain(|entry, _| !entry.starts_with(path));
+        Ok(())
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let path = self.follow(path);
+        if lock(&self.0).contains_key(&path) { Ok(path) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    fn is_folder(&self, path: &Path) -> bool {
+        let path = self.follow(path);
+        matches!(lock(&self.0).get(&path), Some(Entry::Folder))
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        if matches!(lock(&self.0).get(path), Some(Entry::Lock(holder)) if holder.strong_count() > 0) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let holder = Arc::new(());
+        self.put(path, Entry::Lock(Arc::downgrade(&holder)));
+        Ok(Box::new(holder))
+    }
+}

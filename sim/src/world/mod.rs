@@ -1,0 +1,292 @@
+//! The simulated world: turmoil's hosts, with the real edge and nodes on them, and the faults of a plan.
+
+mod fake;
+mod files;
+mod log;
+mod machine;
+mod net;
+mod process;
+mod programs;
+mod store;
+
+pub use programs::{API_TOKEN, API_URL};
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::mpsc;
+
+use self::machine::{Life, Machine, Surroundings};
+use self::net::{Fate, Network};
+use crate::client::Clients;
+use crate::history::{Death, Fact, History, Trace};
+use crate::lock;
+use crate::plan::{Fault, Place, Plan, Seam, Trouble};
+
+/// From the last fault until every run must have ended: a full queue, and then a full time limit.
+const SETTLE_TIME_MAX: Duration = Duration::from_secs(180);
+/// Long enough for a process that is told to stop to be gone.
+const AFTERMATH: Duration = Duration::from_secs(4);
+/// For each of the steps after that, on a healthy fleet.
+const STEP_TIME_MAX: Duration = Duration::from_secs(30);
+/// How long after it has exited by itself a program is started again, as a service manager would.
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+/// Plays a plan to its end.
+pub fn play(plan: &Plan) -> Trace {
+    let history = Arc::new(History::default());
+    let mut world = World::new(plan, &history);
+    // The panic's hook has put it in the history.
+    let _ = log::into(Some(&history), || catch_unwind(AssertUnwindSafe(|| world.play())));
+    history.finish()
+}
+
+struct World {
+    sim: turmoil::Sim<'static>,
+    around: Arc<Surroundings>,
+    seats: BTreeMap<Place, Seat>,
+    /// When the fault at each position in the plan begins or, with `false`, ends.
+    changes: VecDeque<(Duration, usize, bool)>,
+    clients: Rc<Clients>,
+    errands: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
+    errands_open: Rc<Cell<usize>>,
+    /// Nodes that stop are not started again.
+    closing: bool,
+}
+
+/// A machine, and what runs on its turmoil host.
+struct Seat {
+    machine: Arc<Machine>,
+    life: Rc<RefCell<Option<Life>>>,
+    starts_at: Duration,
+}
+
+impl Seat {
+    fn with_life(&self, work: impl FnOnce(&Life)) {
+        self.life.borrow().as_ref().map(work);
+    }
+
+    fn kill(&self) {
+        self.with_life(|life| life.end(Death::Killed(Seam::Anywhere)));
+    }
+
+    fn is_ready(&self) -> bool {
+        self.life
+            .borrow()
+            .as_ref()
+            .is_some_and(|life| life.ready.load(Relaxed) && !life.sigterm.is_cancelled())
+    }
+
+    fn should_run(&self) -> bool {
+        let keeps_down = |trouble| {
+            matches!(trouble, Trouble::Crash(_) | Trouble::PowerLoss | Trouble::Restart | Trouble::EmptyStore)
+        };
+        match self.machine.place {
+            Place::Twin(_) => self.machine.suffers(|trouble| trouble == Trouble::Twin),
+            _ => !self.machine.suffers(keeps_down),
+        }
+    }
+}
+
+impl World {
+    fn new(plan: &Plan, history: &Arc<History>) -> Self {
+        let mut sim = turmoil::Builder::new()
+            .rng_seed(plan.seed)
+            .epoch(UNIX_EPOCH)
+            .tick_duration(plan.tick)
+            .max_message_latency(plan.tick * 2)
+            .tcp_capacity(256)
+            .simulation_duration(Duration::MAX)
+            .enable_random_order()
+            .build();
+        let around = Arc::new(Surroundings {
+            plan: plan.clone(),
+            history: history.clone(),
+            network: Network::new(history.clone()),
+            catalogue: Mutex::default(),
+        });
+
+        let mut changes = Vec::new();
+        let mut places: Vec<Place> = (0..plan.nodes.len()).map(Place::Node).chain([Place::Edge]).collect();
+        for (position, fault) in plan.faults.iter().enumerate() {
+            if let &Fault::Spell { at, lasts, place, trouble } = fault {
+                changes.extend([(at, position, true), (at + lasts, position, false)]);
+                places.extend(place.node().filter(|_| trouble == Trouble::Twin).map(Place::Twin));
+            }
+        }
+        changes.sort_by_key(|&(at, position, begins)| (at, position, !begins));
+
+        let seat = |place| Seat {
+            machine: Arc::new(Machine::new(around.clone(), place)),
+            life: Rc::default(),
+            starts_at: Duration::ZERO,
+        };
+        let mut seats: BTreeMap<Place, Seat> = places.into_iter().map(|place| (place, seat(place))).collect();
+        for (place, seat) in &seats {
+            let (machine, life) = (seat.machine.clone(), seat.life.clone());
+            sim.host(place.to_string(), move || programs::boot(machine.clone(), life.borrow().clone()));
+        }
+
+        let desk = seats.entry(Place::Clients).or_insert(seat(Place::Clients));
+        let clients = Rc::new(Clients::new(Life::begin(&desk.machine).host().net, plan, history));
+        let (errands, mut inbox) = mpsc::unbounded_channel();
+        sim.client(Place::Clients.to_string(), async move {
+            while let Some(errand) = inbox.recv().await {
+                tokio::task::spawn_local(errand);
+            }
+            Ok(())
+        });
+        let (changes, errands_open) = (changes.into(), Rc::default());
+        Self { sim, around, seats, changes, clients, errands, errands_open, closing: false }
+    }
+
+    fn play(&mut self) {
+        let around = self.around.clone();
+        let Surroundings { plan, history, .. } = &*around;
+        for order in 0..plan.orders.len() {
+            self.send(async move |clients| clients.order(order).await);
+        }
+        for &at in &plan.probes {
+            self.send(async move |clients| clients.probe(at).await);
+        }
+        self.run_until(plan.calm_at() + plan.tick * 2, |_| false);
+        self.run_until(SETTLE_TIME_MAX, Self::has_settled);
+        self.run_until(AFTERMATH, |_| false);
+        history.record(Fact::Settled { clients_done: self.is_idle() });
+        for Seat { machine, .. } in self.nodes() {
+            history.record(Fact::Unreleased {
+                place: machine.place,
+                attempts: machine.drive().store.unreleased(),
+            });
+        }
+        self.send(async |clients| clients.await_fleet().await);
+        self.run_until(STEP_TIME_MAX, Self::is_idle);
+
+        self.closing = true;
+        self.nodes().for_each(|seat| seat.with_life(|life| life.sigterm.cancel()));
+        self.run_until(STEP_TIME_MAX, |world| world.nodes().all(|seat| seat.life.borrow().is_none()));
+        self.seats[&Place::Edge].kill();
+        self.step();
+        self.send(async |clients| clients.audit().await);
+        self.run_until(STEP_TIME_MAX, Self::is_idle);
+    }
+
+    fn send(&self, errand: impl AsyncFnOnce(&Clients) + 'static) {
+        let (clients, open) = (self.clients.clone(), self.errands_open.clone());
+        open.set(open.get() + 1);
+        let _ = self.errands.send(Box::pin(async move {
+            errand(&clients).await;
+            open.set(open.get() - 1);
+        }));
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.values().filter(|seat| matches!(seat.machine.place, Place::Node(_)))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.errands_open.get() == 0
+    }
+
+    fn has_settled(&self) -> bool {
+        self.is_idle()
+            && lock(&self.around.catalogue).open.is_empty()
+            && self.nodes().all(|seat| seat.is_ready() && seat.machine.drive().store.unreleased() == 0)
+    }
+
+    fn run_until(&mut self, time_max: Duration, done: impl Fn(&Self) -> bool) {
+        let deadline = self.sim.elapsed() + time_max;
+        while self.sim.elapsed() < deadline && !done(self) {
+            self.step();
+        }
+    }
+
+    fn step(&mut self) {
+        let now = self.sim.elapsed();
+        self.around.history.advance_to(now);
+        while let Some((_, position, begins)) = self.changes.pop_front_if(|change| change.0 <= now) {
+            self.change(position, begins);
+        }
+        for (place, seat) in &mut self.seats {
+            let died = seat.life.borrow_mut().take_if(|life| life.is_over());
+            if died.as_ref().is_some_and(|life| !life.ready.load(Relaxed)) {
+                seat.starts_at = now + RESTART_PAUSE;
+            }
+            let wanted = *place == Place::Edge || *place != Place::Clients && !self.closing;
+            let starts = wanted && seat.life.borrow().is_none() && now >= seat.starts_at && seat.should_run();
+            if starts {
+                self.around.history.record(Fact::Up(*place));
+                seat.life.replace(Some(Life::begin(&seat.machine)));
+            }
+            if starts || died.is_some() {
+                // What a dead program's tasks log as they are dropped comes in no fixed order.
+                log::into(None, || self.sim.bounce(place.to_string()));
+            }
+        }
+        self.sim.step().expect("no host returns");
+    }
+
+    fn change(&mut self, position: usize, begins: bool) {
+        let Fault::Spell { at, lasts, place, trouble } = self.around.plan.faults[position] else { return };
+        let victim = place.node().filter(|_| trouble == Trouble::Twin).map_or(place, Place::Twin);
+        let (seat, network) = (&self.seats[&victim], &self.around.network);
+        if begins {
+            self.around.history.record(Fact::Began(place, trouble));
+            lock(&seat.machine.troubles).insert(position, (trouble, at + lasts));
+        } else {
+            self.around.history.record(Fact::Lifted(place, trouble));
+            lock(&seat.machine.troubles).remove(&position);
+        }
+        match (trouble, begins) {
+            (Trouble::Delay(_) | Trouble::Partition | Trouble::OneWay { .. } | Trouble::Hold, _) => {
+                self.shape_route(&seat.machine);
+            }
+            (Trouble::Reset, true) => network.sever(place, Fate::Reset, Fate::Reset),
+            (Trouble::HalfOpen { edge_knows: true }, true) => network.sever(place, Fate::Silent, Fate::Reset),
+            (Trouble::HalfOpen { edge_knows: false }, true) => {
+                network.sever(place, Fate::Reset, Fate::Silent)
+            }
+            (Trouble::LateFrames, true) => network.sever(place, Fate::Reset, Fate::Late),
+            (Trouble::LateFrames, false) => network.deliver_late(place),
+            // A crash whose seam never came happens at the last moment.
+            (Trouble::Crash(Seam::Anywhere), true) | (Trouble::Crash(_), false) => seat.kill(),
+            (Trouble::PowerLoss, true) => {
+                network.silence_peers_of(place);
+                seat.kill();
+            }
+            (Trouble::EmptyStore, true) => {
+                seat.kill();
+                seat.machine.replace_drive();
+            }
+            (Trouble::Restart, true) => seat.with_life(|life| life.sigterm.cancel()),
+            (Trouble::Twin, false) => seat.kill(),
+            (Trouble::Kill, true) => seat.with_life(Life::kill_a_process),
+            _ => {}
+        }
+    }
+
+    /// Makes the route between a machine and the edge what all its troubles together call for.
+    fn shape_route(&self, machine: &Machine) {
+        let (here, edge) =
+            (self.sim.lookup(machine.place.to_string()), self.sim.lookup(Place::Edge.to_string()));
+        self.sim.release(here, edge);
+        self.sim.set_link_latency(here, edge, Duration::ZERO);
+        self.sim.set_link_max_message_latency(here, edge, self.around.plan.tick * 2);
+        for &(trouble, _) in lock(&machine.troubles).values() {
+            match trouble {
+                Trouble::Delay(latency) => self.sim.set_link_latency(here, edge, latency),
+                Trouble::Hold => self.sim.hold(here, edge),
+                Trouble::Partition => self.sim.partition(here, edge),
+                Trouble::OneWay { to_edge: true } => self.sim.partition_oneway(here, edge),
+                Trouble::OneWay { to_edge: false } => self.sim.partition_oneway(edge, here),
+                _ => {}
+            }
+        }
+    }
+}

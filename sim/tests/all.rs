@@ -1,0 +1,71 @@
+//! The scenarios and the seeds that once failed. `just sim` plays the batch.
+
+use std::path::Path;
+use std::process::Command;
+
+use iop::run::Body;
+use iop_sim::check::{Promise, check};
+use iop_sim::history::{Fact, Step};
+use iop_sim::plan::Plan;
+use iop_sim::scenarios::SCENARIOS;
+use iop_sim::simulate;
+
+#[test]
+fn every_scenario_holds() {
+    let complaints = SCENARIOS.iter().map(|scenario| (scenario.name, scenario.play().1));
+    let failed: Vec<_> = complaints.filter(|(_, complaints)| !complaints.is_empty()).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_in_another_process() {
+    let hash = |seed| simulate(&Plan::from_seed(seed)).trace.hash();
+    let (other, here) = (hash(1), hash(2));
+    assert_ne!(here, other);
+    let replay = Command::new(env!("CARGO_BIN_EXE_iop-sim")).args(["--seed", "2"]).output().unwrap();
+    let timeline = String::from_utf8(replay.stdout).unwrap();
+    assert_eq!(timeline.lines().last(), Some(format!("trace {here}").as_str()));
+    assert!(replay.status.success(), "{timeline}");
+}
+
+/// No plausible bug in the runtime gives a second ending, so no mutant shows that rule at work.
+#[test]
+fn the_checker_finds_an_event_after_an_ending() {
+    let plan = Plan::from_seed(1).keeping(&[]);
+    let mut trace = simulate(&plan).trace;
+    assert!(check(&plan, &trace).is_empty());
+    let first_event = trace.entries.iter_mut().find_map(|entry| match &mut entry.fact {
+        Fact::Order(_, Step::Event(event)) if event.body == Body::Start => Some(event),
+        _ => None,
+    });
+    first_event.unwrap().body = Body::Error(iop::run::Failure::cancelled());
+    assert!(check(&plan, &trace).iter().any(|violation| violation.promise == Promise::OneEnding));
+}
+
+#[test]
+fn every_mutant_still_applies() {
+    let sim = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut patches = 0;
+    for entry in sim.join("mutants").read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "patch") {
+            let patch = std::fs::read_to_string(&path).unwrap();
+            let file = patch.lines().find_map(|line| line.strip_prefix("--- a/")).unwrap();
+            let source = std::fs::read_to_string(sim.join("..").join(file)).unwrap();
+            let removed = patch
+                .lines()
+                .filter(|line| !line.starts_with("---"))
+                .filter_map(|line| line.strip_prefix('-'));
+            let removed: String = removed.flat_map(|line| ["\n", line]).chain(["\n"]).collect();
+            let places = source.matches(&removed).count();
+            assert_eq!(
+                places,
+                1,
+                "{} must replace lines that stand once in {file}; update it",
+                path.display()
+            );
+            patches += 1;
+        }
+    }
+    assert!(patches >= 8);
+}
