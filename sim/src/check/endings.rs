@@ -9,7 +9,7 @@ use iop::run::{Body, ErrorKind, Failure};
 
 use super::evidence::{Attempt, Evidence, Moment, Story};
 use super::{Finding, require};
-use crate::history::{Fact, Step, clip, describe};
+use crate::history::{Death, Fact, Step, clip, describe};
 use crate::plan::{Flaw, Order, Place, Profile, Quirk, Trouble, Work};
 
 /// For a message and its commits, where nothing is wrong.
@@ -153,7 +153,11 @@ impl Case<'_> {
         let stopping = evidence
             .spells_before(node, ended)
             .any(|spell| spell.trouble == Trouble::Restart && stored.at < spell.lifted.at + STOP_GRACE);
-        died || stopping || evidence.changed_store(node, ended) || self.was_away(node)
+        // A node whose new adapters fail ends its runs, and then exits.
+        let mut exits = evidence
+            .when(|fact| matches!(fact, Fact::Down(place, Death::Failed(_)) if place.node() == Some(node)));
+        let gave_up = exits.any(|exit| stored < exit && exit.at < ended.at + STOP_GRACE);
+        died || stopping || gave_up || evidence.changed_store(node, ended) || self.was_away(node)
     }
 
     /// Whether the edge can have been without this node for `lost_after` when the run ended.

@@ -87,7 +87,9 @@ pub fn programs_exit_for_a_reason(evidence: &Evidence) -> Finding {
             .spells
             .iter()
             .any(|spell| failing(spell) && spell.began < moment && up < Some(spell.lifted));
-        require!(Recovers, !online && (spoilt || no_disk), "{place} exited: {error}");
+        let new_setup =
+            evidence.spells.iter().any(|spell| spell.trouble == Trouble::NewSetup && spell.began < moment);
+        require!(Recovers, (!online || new_setup) && (spoilt || no_disk), "{place} exited: {error}");
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ impl Plan {
             seed,
             tick: Duration::from_millis(dice.pick(&[10, 25, 50, 50, 50, 100, 100, 100])),
             commit_time: Duration::from_millis(dice.pick(&[0, 1, 5, 30])),
-            lost_after: Duration::from_secs(dice.pick(&[15, 3600, 3600])),
+            lost_after: Duration::from_secs(dice.pick(&[3, 15, 3600, 3600])),
             orders: orders(dice, &nodes, span),
             probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
             faults: Vec::new(),
@@ -70,12 +70,21 @@ struct Habits {
     chat: f64,
     converse: f64,
     cancel: f64,
+    command: f64,
+    hurry: f64,
     pool: f64,
 }
 
 fn orders(dice: &mut Dice, nodes: &[Node], span: Duration) -> Vec<Order> {
     let mut habit = || dice.pick(&[0.0, 0.15, 0.5]);
-    let habits = Habits { chat: habit(), converse: habit(), cancel: habit(), pool: habit() + 0.3 };
+    let habits = Habits {
+        chat: habit(),
+        converse: habit(),
+        cancel: habit(),
+        command: habit(),
+        hurry: habit() / 2.0,
+        pool: habit() + 0.3,
+    };
     let mut times: Vec<Duration> = (0..dice.count(12..=32)).map(|_| moment(dice, span)).collect();
     times.sort();
     times.into_iter().map(|at| order(dice, nodes, &habits, at)).collect()
@@ -87,28 +96,33 @@ fn order(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Orde
     let converses = profile.agent().is_some() && dice.chance(habits.converse);
     let pooled = profile.is_pooled() && dice.chance(habits.pool);
     let target = if pooled { Target::Pool } else { Target::One(profile) };
-    let chat = !converses && dice.chance(habits.chat);
+    let chat = dice.chance(habits.chat);
     let streamed = dice.chance(0.5);
-    let door = match chat && dice.chance(0.4) {
+    let door = match chat && !converses && dice.chance(0.4) {
         true => dice.pick(&[Door::OpenAi { streamed }, Door::Anthropic { streamed }]),
         false => Door::Runs,
     };
     let cancels = dice.chance(habits.cancel);
     let work = match dice.count(0..=9) {
         0..=4 if cancels && door == Door::Runs => Work::Endless,
-        0..=1 if !chat && profile.agent().is_some() => Work::Command,
+        _ if dice.chance(habits.command) && !chat && profile.agent().is_some() => Work::Command,
         2 => Work::Thinks,
         3..=6 => Work::Paced(dice.millis(20..=600)),
         _ => Work::Quick,
     };
-    // A conversation keeps to one target, so each target has two of its own.
+    // A conversation keeps to one target, and is all chat or all agentic.
     let first_talk =
-        2 * Profile::all().iter().position(|&one| target == Target::One(one)).map_or(0, |at| at + 1);
+        3 * Profile::all().iter().position(|&one| target == Target::One(one)).map_or(0, |at| at + 1);
+    let mut order = Order::new(at, target, work);
+    if door == Door::Runs && dice.chance(habits.hurry) {
+        order.time_limit = Duration::from_secs(dice.pick(&[1, 2, 3]));
+    }
+    let hesitation = dice.pick(&[200, 4500]);
     Order {
         node: (door == Door::Runs && !converses && dice.chance(0.2)).then_some(node),
         door,
         chat,
-        conversation: converses.then(|| first_talk + dice.count(0..=1)),
+        conversation: converses.then(|| first_talk + if chat { 2 } else { dice.count(0..=1) }),
         keyed_requests: match (door, work) {
             // Its client must be sure to learn its id, or nobody would stop it.
             (_, Work::Endless) => 1,
@@ -117,8 +131,8 @@ fn order(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Orde
         },
         cancel_after: cancels.then(|| dice.millis(0..=3000)),
         readers: (0..dice.pick(&[0, 0, 1, 2])).map(|_| reader(dice)).collect(),
-        answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=4500), dice.chance(0.6))).collect(),
-        ..Order::new(at, target, work)
+        answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=hesitation), dice.chance(0.6))).collect(),
+        ..order
     }
 }
 
@@ -134,7 +148,8 @@ fn reader(dice: &mut Dice) -> Reader {
 fn spells(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
     let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.25);
     let mut spells: Vec<Fault> = Vec::new();
-    for _ in 0..dice.count(2..=10) {
+    let most = dice.pick(&[4, 10, 10, 24]);
+    for _ in 0..dice.count(2..=most) {
         // A fault matters where work is under way, or where another fault has left things half done.
         let order = dice.pick(&plan.orders);
         let offers = |&node: &usize| plan.nodes[node].profiles.iter().any(|&one| order.target.includes(one));
@@ -144,7 +159,7 @@ fn spells(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
             Some(&Fault::Spell { at, lasts, .. }) if dice.chance(0.25) => dice.pick(&[at, at + lasts]),
             _ => order.at,
         };
-        let reach = dice.pick(&[200, 2000]);
+        let reach = dice.pick(&[0, 200, 2000]);
         let at = near + dice.millis(0..=reach);
         let longest = dice.pick(&[1000, 4000, 4000, 16_000, 35_000]);
         let lasts = dice.millis(100..=longest);
@@ -168,7 +183,9 @@ const TROUBLES: &[Draw] = &[
     |_, node, _| (Place::Node(node), Trouble::LateFrames),
     |dice, _, _| (Place::Edge, Trouble::Crash(dice.pick(&SEAMS[..4]))),
     |dice, node, _| (Place::Node(node), Trouble::Crash(dice.pick(&SEAMS))),
+    |dice, node, _| (machine(dice, node), Trouble::Crash(Seam::AfterCommit)),
     |dice, node, _| (machine(dice, node), Trouble::PowerLoss),
+    |_, _, _| (Place::Edge, Trouble::NewSetup),
     |dice, node, _| (machine(dice, node), Trouble::Restart),
     |_, node, _| (Place::Node(node), Trouble::EmptyStore),
     |_, node, _| (Place::Node(node), Trouble::Twin),

@@ -39,6 +39,8 @@ pub enum Trouble {
     PowerLoss,
     /// SIGTERM, and a start when the spell ends.
     Restart,
+    /// A restart of the edge with a changed configuration, for which nodes start their adapters again.
+    NewSetup,
     /// A crash that takes all the machine's files with it.
     EmptyStore,
     /// A second machine runs with this node's token.
@@ -123,6 +125,7 @@ impl Trouble {
             Self::Crash(_) => "host: crash",
             Self::PowerLoss => "host: power loss",
             Self::Restart => "host: restart",
+            Self::NewSetup => "host: new configuration",
             Self::EmptyStore => "host: empty store",
             Self::Twin => "host: twin",
             Self::FailingDisk { .. } => "host: failing disk",
@@ -137,6 +140,10 @@ impl Trouble {
             Self::Flawed(Flaw::UsageNeverLoads) => "cli: usage never loads",
             Self::SpentQuota(_) => "cli: spent quota",
         }
+    }
+
+    pub fn keeps_program_down(self) -> bool {
+        matches!(self, Self::Crash(_) | Self::PowerLoss | Self::Restart | Self::NewSetup | Self::EmptyStore)
     }
 
     /// Whether it can keep a node and the edge from hearing each other in good time.

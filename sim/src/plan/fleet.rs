@@ -164,17 +164,13 @@ impl Profile {
         !self.is_api() && self.agent() != Some(Agent::Cline)
     }
 
-    pub fn asks_approval(self) -> bool {
-        matches!(self, Self::Headless(_) | Self::Warm(_))
-    }
-
-    /// Its CLI can tell its quota, and when that resets.
-    pub fn has_plan(self) -> bool {
-        matches!(self.agent(), Some(Agent::Claude | Agent::Codex))
+    fn asks_approval(self) -> bool {
+        matches!(self, Self::Headless(_) | Self::Warm(_) | Self::Tui(Agent::Claude))
     }
 
     pub fn is_pooled(self) -> bool {
-        self.has_plan() && self.asks_approval()
+        matches!(self, Self::Headless(_) | Self::Warm(_))
+            && matches!(self.agent(), Some(Agent::Claude | Agent::Codex))
     }
 
     pub fn serves_chat(self) -> bool {

@@ -28,12 +28,13 @@ impl Fake {
         Self { life, pid, profile, order: Mutex::default() }
     }
 
-    fn step(&self, record: Record) -> Result<(usize, Step), Record> {
+    fn fact(&self, record: Record) -> Fact {
         let mut current = lock(&self.order);
         if let Record::Request(iop_fake_clis::Request { prompt, .. }) | Record::Refused { prompt } = &record {
             *current = Order::named_in(prompt).last();
         }
-        let Some(order) = *current else { return Err(record) };
+        let of_process = |record| Fact::Process(self.pid, Stage::Witnessed(record));
+        let Some(order) = *current else { return of_process(record) };
         let step = match record {
             Record::Request(request) => Step::Prompted(self.pid, Box::new(request)),
             Record::Refused { .. } => Step::TurnedAway(self.pid),
@@ -41,9 +42,9 @@ impl Fake {
             Record::Interrupted { .. } => Step::Interrupted,
             Record::Permission { allowed } => Step::Permission { allowed },
             Record::Tool { allowed, .. } => Step::Tool { allowed },
-            record => return Err(record),
+            record => return of_process(record),
         };
-        Ok((order, step))
+        Fact::Order(order, step)
     }
 }
 
@@ -87,10 +88,7 @@ impl World for Fake {
             return;
         }
         let prompted = matches!(record, Record::Request(_));
-        self.life.history.record(match self.step(record) {
-            Ok((order, step)) => Fact::Order(order, step),
-            Err(record) => Fact::Process(self.pid, Stage::Witnessed(record)),
-        });
+        self.life.history.record(self.fact(record));
         if prompted {
             self.life.pass(Seam::AfterPrompt);
         }

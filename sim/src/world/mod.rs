@@ -84,12 +84,9 @@ impl Seat {
     }
 
     fn should_run(&self) -> bool {
-        let keeps_down = |trouble| {
-            matches!(trouble, Trouble::Crash(_) | Trouble::PowerLoss | Trouble::Restart | Trouble::EmptyStore)
-        };
         match self.machine.place {
             Place::Twin(_) => self.machine.suffers(|trouble| trouble == Trouble::Twin),
-            _ => !self.machine.suffers(keeps_down),
+            _ => !self.machine.suffers(Trouble::keeps_program_down),
         }
     }
 }
@@ -264,7 +261,7 @@ impl World {
                 seat.kill();
                 seat.machine.replace_drive();
             }
-            (Trouble::Restart, true) => seat.with_life(|life| life.sigterm.cancel()),
+            (Trouble::Restart | Trouble::NewSetup, true) => seat.with_life(|life| life.sigterm.cancel()),
             (Trouble::Twin, false) => seat.kill(),
             (Trouble::Kill, true) => seat.with_life(Life::kill_a_process),
             _ => {}

@@ -4,14 +4,17 @@ use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use iop::config::{ApiConfig, ConsoleConfig, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, Secret};
+use iop::config::{
+    ApiConfig, ConsoleConfig, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, NodeSetup, Secret,
+};
 use iop::host::Files;
 use iop::node::Activity;
 
 use super::machine::{Life, Machine};
 use crate::history::{Death, Fact};
-use crate::plan::Place;
+use crate::plan::{Fault, Place, Trouble};
 
 pub const LINK_PORT: u16 = 7700;
 pub const API_URL: &str = "http://edge:7701";
@@ -37,10 +40,12 @@ fn token(node: usize) -> Secret {
 }
 
 async fn edge(life: &Life) -> Result<(), Box<dyn Error>> {
+    let is_past_change = |fault: &&Fault| matches!(**fault, Fault::Spell { at, trouble: Trouble::NewSetup, .. } if at <= life.history.now());
+    let change = Duration::from_millis(life.plan.faults.iter().filter(is_past_change).count() as u64);
     let nodes = life.plan.nodes.iter().enumerate().map(|(number, node)| NodeEntry {
         alias: Place::Node(number).to_string(),
         token: token(number),
-        setup: node.setup(),
+        setup: NodeSetup { idle_timeout: node.idle_timeout + change, ..node.setup() },
     });
     let config = EdgeConfig {
         listen: format!("0.0.0.0:{LINK_PORT}"),
