@@ -24,7 +24,7 @@ pub(super) fn reported(message: &str, status: Option<u16>) -> Failure {
     )
 }
 
-pub(super) fn cannot_resume(cause: &str) -> Failure {
+pub(crate) fn cannot_resume(cause: &str) -> Failure {
     let message = format!("the conversation cannot be resumed: {cause}; start a new conversation");
     Failure::new(ErrorKind::Agent, message)
 }

@@ -19,6 +19,7 @@ mod tests;
 pub mod tui;
 pub mod view;
 
+pub(crate) use errors::cannot_resume;
 pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
 pub use protocol::{Emitter, Output, Permission, Protocol};

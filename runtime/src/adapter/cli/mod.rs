@@ -1,5 +1,4 @@
 //! The `cli` adapter: it picks a driver for each run. No driver names an agent.
-#![allow(dead_code)]
 
 mod duplex;
 mod headless;

@@ -11,7 +11,7 @@ use crate::run::{ErrorKind, Failure};
 
 const TAIL_BYTES_MAX: usize = 4 << 10;
 /// What a dead process wrote is in the pipe already, so this passes only if another holds it open.
-const LAST_WORDS_WAIT: Duration = Duration::from_millis(20);
+const LAST_WORDS_WAIT: Duration = Duration::from_millis(5);
 
 /// Reads all the time, so that the process never blocks on a full pipe.
 pub struct StderrTail {

@@ -18,6 +18,8 @@ use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self as signals, SignalKind};
 use tokio::time::timeout;
 
+/// What `ps` shows. It lacks "iop", so that whoever kills iop by name spares the guards.
+pub const NAME: &str = "cli-guard";
 pub const ARGUMENT: &str = "--guard";
 
 /// From SIGTERM, in which a CLI ends its own tools and saves its transcript.
@@ -64,6 +66,8 @@ pub fn guard_main_if_asked() {
     // SAFETY: the node opened this descriptor for the guard, and nothing else here has run yet.
     #[allow(unsafe_code)]
     let socket = unsafe { UnixStream::from_raw_fd(socket) };
+    // Linux has named it "exe", after the link that it was started by.
+    let _ = std::fs::write("/proc/self/comm", NAME);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     if let Err(error) = runtime.and_then(|runtime| runtime.block_on(guard(&socket))) {
         report(&socket, Status::Failed { errno: error.raw_os_error(), message: error.to_string() });

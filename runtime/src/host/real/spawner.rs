@@ -107,7 +107,7 @@ fn start_guard(socket: OwnedFd, cwd: &Path, [stdin, stdout, stderr]: [Stdio; 3])
     // Unlike the executable's path, this link still leads to the running build after an upgrade.
     let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = tokio::process::Command::new(own);
-    command.arg0("iop-guard").arg(guard::ARGUMENT).arg(socket.as_raw_fd().to_string());
+    command.arg0(guard::NAME).arg(guard::ARGUMENT).arg(socket.as_raw_fd().to_string());
     // A group of its own keeps it out of reach of a Ctrl-C typed at the node's terminal.
     command.env_clear().current_dir(cwd).process_group(0).stdin(stdin).stdout(stdout).stderr(stderr);
 

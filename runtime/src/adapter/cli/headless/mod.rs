@@ -21,9 +21,9 @@ use self::turn::Turn;
 use super::profile::{Profile, unwritable};
 use super::{Driver, Mode};
 use crate::adapter::{Job, Sink};
-use crate::agent::{Agent, Spec};
+use crate::agent::{Agent, Spec, cannot_resume};
 use crate::host::Files;
-use crate::run::{ErrorKind, Failure, Outcome};
+use crate::run::{Failure, Outcome};
 
 /// In a conversation's folder: it has a history, and its agent gave no id to resume that by.
 const UNRESUMABLE: &str = "unresumable";
@@ -81,20 +81,10 @@ impl Headless {
         let process = match &mut lease.process {
             Some(process) => process,
             None if job.resume.is_none() && self.files().read(&marker).is_ok() => {
-                return Err(cannot_resume(conversation, "its agent gave no id to resume it by"));
+                return Err(cannot_resume("its process has ended, and the agent gave no id to resume it by"));
             }
             none => none.insert(self.process(spec, Some(&folder), &job).await?),
         };
-        if process.phase() == Phase::Starting
-            && job.resume.is_some()
-            && let Some(Err(failure)) = job.stop.run_until_cancelled(process.ready()).await
-        {
-            return Err(match failure.kind {
-                ErrorKind::Agent => cannot_resume(conversation, &failure.message),
-                _ => failure,
-            });
-        }
-
         let outcome = Turn::new(process, &mut job, sink, self.files()).play().await;
         if outcome.is_ok() && process.session.is_none() {
             self.files().write(&marker, "").map_err(|error| unwritable(&marker, &error))?;
@@ -112,11 +102,6 @@ impl Headless {
         let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
         profile.site.state_dir.join("conversations").join(hex::encode(&digest.as_ref()[..16]))
     }
-}
-
-fn cannot_resume(conversation: &str, why: &str) -> Failure {
-    let message = format!("conversation `{conversation}` cannot be resumed, so start a new one: {why}");
-    Failure::new(ErrorKind::Agent, message)
 }
 
 #[async_trait]
