@@ -1,15 +1,23 @@
 //! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
 
+mod agent_runs;
+mod approvals;
+mod chat;
 mod commands;
 mod compatible;
 mod console;
 mod contract;
+mod conversations;
+mod fake_agents;
 mod joining;
 mod junk;
+mod leftovers;
 mod limits;
 mod on_terminal;
+mod one_shot;
 mod parity;
 mod persistent;
+mod pipes;
 mod probes;
 mod programs;
 mod provider;
@@ -20,3 +28,4 @@ mod routing;
 mod stores;
 mod streams;
 mod tuis;
+mod working_folders;

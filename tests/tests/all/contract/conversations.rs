@@ -84,3 +84,15 @@ fn a_conversation_whose_history_is_gone_says_so(agent: &'static str) {
     assert_contains(run["error"]["message"].to_string(), "the conversation cannot be resumed");
     assert_eq!(real.requests().len(), 1);
 }
+
+on_agents!(a_conversation_that_began_on_a_spare_is_resumed_at_once);
+fn a_conversation_that_began_on_a_spare_is_resumed_at_once(agent: &'static str) {
+    let setup = Fleet::with_profiles(&format!("{agent}: {{agent: {agent}, persistent: true}}"));
+    let real = Real::with(agent, Login::Key, setup.node("runtime: {max_idle: 0}"));
+    for prompt in ["apple", "banana"] {
+        assert_eq!(real.answer(json!({"prompt": prompt, "conversation": "talk"})), format!("reply:{prompt}"));
+    }
+    assert_remembers(&real, &["apple", "reply:apple", "banana"]);
+    real.answer(json!({"prompt": "cherry"}));
+    assert!(!real.last_request()["body"].to_string().contains("reply:apple"));
+}
