@@ -180,6 +180,10 @@ impl Dialect for Cline {
         let flag = self.flags.value("--system").filter(|_| !self.flags.has("--acp"));
         let drive = process.var("OneDriveCommercial").map(|drive| format!("{drive}/Documents/Cline/Rules"));
         let mut rules = drive.as_deref().into_iter().chain([".clinerules"]);
+        // Over ACP a mention cannot reach out of the folder.
+        let is_read =
+            |word: &&str| !self.flags.has("--acp") || !(word.starts_with("@/") || word.contains(".."));
+        let mentions = request.prompt.split_whitespace().filter(is_read).collect::<Vec<_>>().join(" ");
         Request {
             system: flag
                 .map(str::to_owned)
@@ -188,7 +192,7 @@ impl Dialect for Cline {
             context: process
                 .read("AGENTS.md")
                 .into_iter()
-                .chain(process.mentioned_files(&request.prompt))
+                .chain(process.mentioned_files(&mentions))
                 .collect(),
             model: self.model.clone(),
             ..request
