@@ -78,7 +78,7 @@ pub struct Fleet {
 
 pub struct Client {
     host: Host,
-    /// The local `iop up`, if the latest request went to it.
+    /// The local `iop up`, if the latest request went to it for want of an `IOP_URL`.
     local: RefCell<Option<LocalEdge>>,
 }
 
@@ -102,9 +102,9 @@ impl Client {
         let local = LocalEdge::find(&self.host).filter(is_meant);
         let was_local = self.local.borrow().is_some();
         match (local, url, token) {
-            (Some(local), _, token) => {
+            (Some(local), url, token) => {
                 let found = (local.url.clone(), token.unwrap_or_else(|| local.token.clone()));
-                self.local.replace(Some(local));
+                self.local.replace(url.is_none().then_some(local));
                 Ok(found)
             }
             (None, url, Some(token)) if !was_local => Ok((url.unwrap_or(URL_DEFAULT.to_owned()), token)),

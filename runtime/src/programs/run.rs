@@ -213,8 +213,7 @@ impl Commands<'_> {
             Watched::Failed(failure)
                 if failure.kind == ErrorKind::Invalid && cancels && self.is_elsewhere() =>
             {
-                let advice =
-                    "`iop run` works where it is typed: change folder, or start `iop up` in this one";
+                let advice = "`iop run` works where it is typed: change folder, give `--cwd`, or make this the workspace";
                 Ok(Err(Stop::Failed(format!("{failure}\n({advice})"))))
             }
             Watched::Failed(failure) => {

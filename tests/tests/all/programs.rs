@@ -84,6 +84,17 @@ fn up_with_a_config_runs_its_first_node_and_fails_with_it() {
 }
 
 #[test]
+fn an_up_that_is_named_by_its_url_is_an_edge_like_any_other() {
+    let fleet = Fleet::with_profiles("where: {command: sh, args: [-c, pwd]}").build();
+    let up = fleet.program("iop", &["up", "--config", "edge.yaml", "--no-console"]).spawn();
+    up.wait_for_stderr("node local-node is online");
+    assert_eq!(
+        fleet.iop(&["run", "x"]).success(),
+        format!("{}\n", fleet.path("data/edge/node/work").display())
+    );
+}
+
+#[test]
 fn the_edge_makes_its_token_once_keeps_it_private_and_never_logs_it() {
     let mut fleet = Fleet::setup().edge("api: {token: null}").build();
     fleet.edge.start();
