@@ -40,12 +40,12 @@ pub struct Now {
 pub trait Clock: Send + Sync {
     fn wall(&self) -> Timestamp;
 
-    /// In whole milliseconds, as the stores keep it, so that an event is the same live and read back.
     /// The name of this machine's time zone, in which its CLIs print their times.
     fn zone(&self) -> Option<String> {
         None
     }
 
+    /// In whole milliseconds, as the stores keep it, so that an event is the same live and read back.
     fn now(&self) -> Now {
         let wall = self.wall();
         Now { mono: Instant::now(), wall: Timestamp::from_millisecond(wall.as_millisecond()).unwrap_or(wall) }
