@@ -1,4 +1,4 @@
-//! The scenarios and the seeds that once failed. `just sim` plays the batch.
+//! The scenarios, and checks of the harness itself. `just sim` plays the batch.
 
 use std::path::Path;
 use std::process::Command;
