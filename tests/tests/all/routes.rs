@@ -148,7 +148,27 @@ fn a_key_gives_one_run_and_its_stream_can_be_resumed_by_asking_again() {
     let by_query = fleet.api.stream("GET", &format!("/v1/runs/{id}/events?after=2"), &[], "");
     assert_eq!(by_query.map(|event| event.json()).collect::<Vec<_>>(), events[2..]);
     assert_eq!(fleet.api.follow(&id, 3).count() + fleet.api.follow(&id, u64::MAX).count(), 0);
-    refusal(&fleet.api.call("POST", "/v1/runs", &[key], body.replace("data", "other")), 409, "conflict");
+}
+
+#[test]
+fn a_key_is_refused_for_a_request_that_differs_in_any_field() {
+    let fleet = Fleet::setup().start();
+    let submit =
+        |body: &Value| fleet.api.call("POST", "/v1/runs", &[("idempotency-key", "k")], body.to_string());
+    // A number that only an exact parser reads back from the store as it was.
+    let first = json!({"target": "mock-echo", "prompt": "a", "system": "b", "metadata": 0.21291890726713458});
+    let id = submit(&first).expect(201)["id"].clone();
+    assert_eq!(submit(&first).expect(200)["id"], id);
+
+    let changes = json!({
+        "prompt": "c", "system": null, "node": "other", "agentic": false,
+        "conversation": "c", "cwd": "c", "timeout_sec": 5, "metadata": 1,
+    });
+    for (field, value) in changes.as_object().unwrap() {
+        let mut other = first.clone();
+        other[field] = value.clone();
+        refusal(&submit(&other), 409, "conflict");
+    }
 }
 
 #[test]

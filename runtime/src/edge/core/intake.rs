@@ -39,7 +39,7 @@ impl Core {
             let message = format!(
                 "this idempotency key belongs to run {id}, which asked for something else; use a new key"
             );
-            return if is_repeat(&earlier, &request) { Ok(id) } else { Err(Conflict.because(message)) };
+            return if is_repeat(&earlier, request) { Ok(id) } else { Err(Conflict.because(message)) };
         }
         self.check_limits(&request, key.as_deref())?;
         request.target = self.full_target_name(&request.target, request.node.as_deref())?;
@@ -221,12 +221,15 @@ fn model_of(target: &str) -> &str {
 }
 
 /// `stored` has had its target's name completed, and may have taken settings from its conversation.
-fn is_repeat(stored: &Request, again: &Request) -> bool {
-    (stored.target == again.target || model_of(&stored.target) == again.target)
-        && (&stored.prompt, &stored.history, stored.agentic) == (&again.prompt, &again.history, again.agentic)
-        && stored.conversation == again.conversation
-        && (again.system.is_none() || stored.system == again.system)
-        && (again.cwd.is_none() || stored.cwd == again.cwd)
+fn is_repeat(stored: &Request, mut again: Request) -> bool {
+    if model_of(&stored.target) == again.target {
+        again.target = stored.target.clone();
+    }
+    if again.conversation.is_some() {
+        again.system = again.system.or(stored.system.clone());
+        again.cwd = again.cwd.filter(|_| again.agentic).or(stored.cwd.clone());
+    }
+    *stored == again
 }
 
 fn differing_field(record: &Conversation, request: &Request) -> Option<&'static str> {
