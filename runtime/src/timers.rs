@@ -19,11 +19,15 @@ impl<Name> Default for Timers<Name> {
 impl<Name: Ord + Clone> Timers<Name> {
     /// False if a timer of this name is running, which is then left as it is.
     pub fn start(&mut self, name: Name, at: Instant) -> bool {
-        if self.by_name.contains_key(&name) {
+        if self.is_running(&name) {
             return false;
         }
         self.by_name.insert(name.clone(), at);
         self.by_time.insert((at, name))
+    }
+
+    pub fn is_running(&self, name: &Name) -> bool {
+        self.by_name.contains_key(name)
     }
 
     /// True if it was running.

@@ -24,6 +24,8 @@ use crate::wire::{Dispatch, Events, FromEdge, FromNode};
 
 /// Longer than an edge takes to acknowledge, so that a healthy link costs the node no second sync.
 const SAVE_DELAY: Duration = Duration::from_millis(50);
+/// How long `start` waits for company, so that a quick turn costs the edge one sync and not three.
+const GATHER_DELAY: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
 pub enum Input {
@@ -68,6 +70,7 @@ pub enum Effect {
 enum Timer {
     TimeLimit(AttemptId, Duration),
     Approval(AttemptId, String),
+    Gather(AttemptId),
     Save,
 }
 
@@ -163,10 +166,14 @@ impl Core {
                     debug!(path = "approval expired", run = %id.run);
                     self.decide(now, &id, approval, false);
                 }
+                Timer::Gather(id) => drop(self.unsent.insert(id)),
                 Timer::Save => self.save(),
             }
         }
         for id in std::mem::take(&mut self.unsent) {
+            if self.timers.is_running(&Timer::Gather(id.clone())) {
+                continue;
+            }
             let Some(attempt) = self.attempts.get_mut(&id) else { continue };
             while let Some((first_seq, bodies)) = attempt.outbox.take_unsent() {
                 let events =
@@ -256,6 +263,7 @@ impl Core {
         let failure = match (first, attempt.stopping.take()) {
             (Ok(true), None) => {
                 self.timers.start(Timer::TimeLimit(id.clone(), attempt.time_limit), now + attempt.time_limit);
+                self.timers.start(Timer::Gather(id.clone()), now + GATHER_DELAY);
                 self.effects.extend([Effect::Spawn(dispatch), Effect::Announce(Body::Start)]);
                 return self.push(now, id, Body::Start, 0);
             }
@@ -331,6 +339,7 @@ impl Core {
         };
         let ending = attempt.stopping.take().map_or(ending, Body::Error);
         self.timers.cancel(&Timer::TimeLimit(id.clone(), attempt.time_limit));
+        self.timers.cancel(&Timer::Gather(id.clone()));
         for approval in std::mem::take(&mut attempt.approvals) {
             self.close_approval(now, id, approval, false);
         }

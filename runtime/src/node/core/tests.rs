@@ -231,3 +231,19 @@ fn output_past_the_limit_fails_the_run_and_names_the_limit() {
     let [Body::Start, Body::Error(failure)] = &world.runs[0].at_edge[..] else { panic!("no failure") };
     assert!(failure.message.contains("16 MiB"), "{failure}");
 }
+
+#[test]
+fn a_quick_turn_is_one_frame_and_a_slow_one_does_not_wait_for_its_end() {
+    let mut world = World::new();
+    let frames = |world: &World| Vec::from_iter(world.in_flight.iter().map(|events| events.bodies.clone()));
+    for run in [0, 1] {
+        world.act(Action::Dispatch(run));
+        world.act(Action::Print(run, "a".into()));
+    }
+    world.act(Action::Finish(0));
+    assert_eq!(frames(&world), [[Body::Start, Body::delta("a"), complete()]]);
+
+    world.act(Action::Wait(GATHER_DELAY));
+    world.act(Action::Print(1, "b".into()));
+    assert_eq!(frames(&world)[1..], [vec![Body::Start, Body::delta("a")], vec![Body::delta("b")]]);
+}
