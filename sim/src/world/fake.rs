@@ -79,8 +79,7 @@ impl World for Fake {
     }
 
     fn spent_until(&self) -> Option<Timestamp> {
-        self.life
-            .trouble(|trouble, until| (trouble == Trouble::SpentQuota(self.profile)).then_some(EPOCH + until))
+        self.life.suffers_until(Trouble::SpentQuota(self.profile)).map(|until| EPOCH + until)
     }
 
     fn witness(&self, record: Record) {

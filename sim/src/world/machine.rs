@@ -83,12 +83,17 @@ impl Machine {
     }
 
     /// What `pick` makes of the first trouble that is on and that it knows.
-    pub fn trouble<T>(&self, pick: impl Fn(Trouble, Duration) -> Option<T>) -> Option<T> {
-        lock(&self.troubles).values().find_map(|&(trouble, until)| pick(trouble, until))
+    pub fn trouble<T>(&self, pick: impl Fn(Trouble) -> Option<T>) -> Option<T> {
+        lock(&self.troubles).values().find_map(|&(trouble, _)| pick(trouble))
+    }
+
+    /// When the last of the present spells of this trouble is lifted.
+    pub fn suffers_until(&self, trouble: Trouble) -> Option<Duration> {
+        lock(&self.troubles).values().filter(|spell| spell.0 == trouble).map(|&(_, until)| until).max()
     }
 
     pub fn suffers(&self, test: impl Fn(Trouble) -> bool) -> bool {
-        self.trouble(|trouble, _| test(trouble).then_some(())).is_some()
+        self.trouble(|trouble| test(trouble).then_some(())).is_some()
     }
 }
 
@@ -150,7 +155,7 @@ impl Life {
 
 impl Clock for Life {
     fn wall(&self) -> Timestamp {
-        let jump = self.trouble(|trouble, _| match trouble {
+        let jump = self.trouble(|trouble| match trouble {
             Trouble::ClockJump(by) => Some(by),
             _ => None,
         });
@@ -173,7 +178,7 @@ impl Disk for Life {
     }
 
     async fn before_commit(&self) -> io::Result<()> {
-        let slow = self.trouble(|trouble, _| match trouble {
+        let slow = self.trouble(|trouble| match trouble {
             Trouble::SlowDisk(time) => Some(time),
             _ => None,
         });
@@ -183,7 +188,7 @@ impl Disk for Life {
         }
         self.pass(Seam::BeforeCommit);
         self.halt_if_over().await;
-        let failing = self.trouble(|trouble, _| match trouble {
+        let failing = self.trouble(|trouble| match trouble {
             Trouble::FailingDisk { percent } => Some(f64::from(percent) / 100.0),
             _ => None,
         });

@@ -54,7 +54,7 @@ impl Spawner for Life {
         let named = |profile: &Profile| env.get(Profile::VARIABLE) == Some(&profile.name());
         let profile = Profile::all().into_iter().find(named).expect("a child gets its profile's `env`");
         let node = &self.plan.nodes[self.place.node().expect("only a node starts processes")];
-        let flaw = self.trouble(|trouble, _| match trouble {
+        let flaw = self.trouble(|trouble| match trouble {
             Trouble::Flawed(flaw) => Some(flaw),
             _ => None,
         });
