@@ -6,7 +6,7 @@ mod provider;
 mod registry;
 mod sink;
 
-pub(crate) use cli::version_in;
+pub(crate) use cli::{ConversationTable, version_in};
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
 pub(crate) use sink::{Report, Sink};
@@ -50,6 +50,7 @@ pub(crate) struct Site {
     pub state_dir: PathBuf,
     /// A folder that is emptied whenever the node starts.
     pub scratch_dir: PathBuf,
+    pub conversations: ConversationTable,
 }
 
 pub(crate) struct Job {

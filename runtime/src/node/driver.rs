@@ -16,7 +16,7 @@ use super::core::{Core, Effect, Input};
 use super::scribe::{self, Entry};
 use super::work::{Workshop, scratch_dir};
 use super::{Activity, NodeError, dialer};
-use crate::adapter::{Decision, Report, Sink};
+use crate::adapter::{ConversationTable, Decision, Report, Sink};
 use crate::config::{NodeConfig, NodeSetup};
 use crate::host::Host;
 use crate::run::AttemptId;
@@ -62,6 +62,7 @@ struct Driver {
     link: Option<mpsc::UnboundedSender<FromNode>>,
     /// The current link's alias and setup, until the edge has been told that the node is ready.
     welcome: Option<(String, NodeSetup)>,
+    conversations: ConversationTable,
     workshop: Option<Arc<Workshop>>,
     starting: Option<AbortOnDropHandle<()>>,
     /// Workshops of earlier setups, whose runs go on.
@@ -106,6 +107,7 @@ pub async fn run(
         scribe: entries,
         link: None,
         welcome: None,
+        conversations: ConversationTable::default(),
         workshop: None,
         starting: None,
         closing: JoinSet::new(),
@@ -214,7 +216,12 @@ impl Driver {
             self.welcome = None;
             return;
         }
-        let start = Workshop::start(self.host.clone(), self.data_dir.clone(), setup.clone());
+        let start = Workshop::start(
+            self.host.clone(),
+            self.data_dir.clone(),
+            self.conversations.clone(),
+            setup.clone(),
+        );
         let (old, mailbox) = (self.workshop.clone(), self.mailbox.clone());
         let (closed, is_closed) = tokio::sync::oneshot::channel::<()>();
         let is_idle = old.as_ref().is_none_or(|old| old.tasks.is_empty());

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::NodeError;
-use crate::adapter::{Decision, Job, Registry, Sink, Site};
+use crate::adapter::{ConversationTable, Decision, Job, Registry, Sink, Site};
 use crate::config::NodeSetup;
 use crate::host::Host;
 use crate::limits::{PROBE_TIME_MAX, STOP_GRACE};
@@ -33,7 +33,12 @@ pub fn scratch_dir(data_dir: &Path) -> PathBuf {
 
 impl Workshop {
     /// Opens the workspace, and only then starts the adapters.
-    pub async fn start(host: Host, data_dir: PathBuf, setup: NodeSetup) -> Result<Self, NodeError> {
+    pub async fn start(
+        host: Host,
+        data_dir: PathBuf,
+        conversations: ConversationTable,
+        setup: NodeSetup,
+    ) -> Result<Self, NodeError> {
         let open = |path: &Path| {
             if host.files.resolve(path).is_ok() && !host.files.is_folder(path) {
                 return Err(io::Error::other("it is not a folder"));
@@ -44,7 +49,7 @@ impl Workshop {
         let path = data_dir.join(&setup.workspace_root);
         let workspace = open(&path).map_err(|cause| NodeError::Workspace { path, cause })?;
         let (state_dir, scratch_dir) = (own(data_dir.join("state"))?, own(scratch_dir(&data_dir))?);
-        let site = Site { host, workspace, state_dir, scratch_dir };
+        let site = Site { host, workspace, state_dir, scratch_dir, conversations };
         let registry = Registry::start(&site, &setup).await?;
         Ok(Self { setup, tasks: TaskTracker::new(), site, registry })
     }

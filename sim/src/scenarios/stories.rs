@@ -162,6 +162,14 @@ scenarios! {
         story.at(10.0, Headless(Opencode), Quick).in_conversation().completes();
     }
 
+    fn a_conversation_has_one_process_across_a_new_configuration(story) {
+        story.node([CLAUDE, Once]);
+        story.at(2.0, CLAUDE, Quick).in_conversation().completes();
+        story.at(2.5, Once, Endless).cancelled_after(12.0).fails_as(Cancelled);
+        story.during(3.5..4.0, Edge, NewSetup);
+        story.at(6.0, CLAUDE, Quick).in_conversation().completes();
+    }
+
     fn the_first_answer_to_an_approval_wins(story) {
         story.node([CLAUDE]);
         story.at(2.0, CLAUDE, Command).answered_after(0.5, true).answered_after(0.6, false).runs_its_command(true).completes();

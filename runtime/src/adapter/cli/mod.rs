@@ -12,6 +12,8 @@ mod stderr;
 mod stream;
 mod tui;
 
+pub(crate) use headless::ConversationTable;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -226,7 +228,7 @@ pub struct Cli {
 
 impl Cli {
     pub fn new(site: Site, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
-        let conversations = Conversations::new(setup);
+        let conversations = Conversations::new(site.conversations.clone(), setup);
         let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())), &conversations);
         Self { accounts: profiles.into_iter().map(account).collect() }
     }

@@ -1,8 +1,8 @@
 //! The node's decisions, as a state machine: an input and the time go in, effects come out.
 //!
-//! An attempt is committed before it is spawned. Its events are sent at once, and saved only if
-//! the edge has not acknowledged them soon after: the edge's commit is the one that readers rely
-//! on, and a run whose node died ends as `interrupted` whatever was saved.
+//! An attempt is committed before it is spawned. Its events are sent first, and saved only if the
+//! edge has not acknowledged them soon after: the edge's commit is the one that readers rely on,
+//! and a run whose node died ends as `interrupted` whatever was saved.
 
 mod outbox;
 #[cfg(test)]

@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::process::AgentProcess;
 use crate::config::NodeSetup;
 
 /// The names of a profile and of a conversation.
 type Key = (String, String);
-type Claim = oneshot::Sender<Lease>;
+
+struct Claim {
+    by: Arc<Conversations>,
+    lease: oneshot::Sender<Lease>,
+}
 
 /// The sole right to a conversation. Dropping it hands back the process that it then holds.
 pub struct Lease {
@@ -30,11 +33,16 @@ impl Drop for Lease {
     }
 }
 
+/// One for a node's whole life: the adapters of an old setup may hold a process that those of the
+/// new one must not run beside.
+#[derive(Clone, Default)]
+pub struct ConversationTable(Arc<Mutex<Table>>);
+
+/// How the adapters of one setup keep conversations.
 pub struct Conversations {
     idle_timeout: Duration,
     max_idle: usize,
-    table: Mutex<Table>,
-    tasks: TaskTracker,
+    table: ConversationTable,
     stopping: CancellationToken,
 }
 
@@ -47,41 +55,40 @@ struct Table {
 }
 
 impl Conversations {
-    pub fn new(setup: &NodeSetup) -> Arc<Self> {
+    pub fn new(table: ConversationTable, setup: &NodeSetup) -> Arc<Self> {
         Arc::new(Self {
             idle_timeout: setup.idle_timeout,
             max_idle: setup.max_idle as usize,
-            table: Mutex::default(),
-            tasks: TaskTracker::new(),
+            table,
             stopping: CancellationToken::new(),
         })
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for earlier runs, and for a process that is being retired to be gone.
     pub async fn lease(self: &Arc<Self>, profile: &str, conversation: &str) -> Option<Lease> {
-        let (claim, lease) = oneshot::channel();
+        let (lease, granted) = oneshot::channel();
+        let claim = Claim { by: self.clone(), lease };
         let key = (profile.to_owned(), conversation.to_owned());
         let start = |key: &Key| {
             let (sender, claims) = mpsc::unbounded_channel();
-            self.tasks.spawn(self.clone().keep(key.clone(), claims));
+            tokio::spawn(self.clone().keep(key.clone(), claims));
             sender
         };
         self.table().claims.entry(key).or_insert_with_key(start).send(claim).ok()?;
-        lease.await.ok()
+        granted.await.ok()
     }
 
-    /// Returns once no conversation has a process.
-    pub async fn stop(&self) {
+    /// From now on, a process of this setup is retired as soon as it is idle.
+    pub fn stop(&self) {
         self.stopping.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
     }
 
-    async fn keep(self: Arc<Self>, key: Key, mut claims: mpsc::UnboundedReceiver<Claim>) {
+    /// `self` becomes the setup that last had the lease.
+    async fn keep(mut self: Arc<Self>, key: Key, mut claims: mpsc::UnboundedReceiver<Claim>) {
         let mut held: Option<AgentProcess> = None;
         loop {
             let claim = match &mut held {
@@ -96,13 +103,15 @@ impl Conversations {
                     Some(claim)
                 }
             };
-            if let Some(process) = held.take_if(|process| claim.is_none() || !process.is_still_free()) {
+            let is_wanted = claim.as_ref().is_some_and(|claim| Arc::ptr_eq(&claim.by, &self));
+            if let Some(process) = held.take_if(|process| !is_wanted || !process.is_still_free()) {
                 process.retire().await;
             }
-            if let Some(claim) = claim {
+            if let Some(Claim { by, lease }) = claim {
+                self = by;
                 let (back, returned) = oneshot::channel();
                 // If the run has left, the lease is dropped here and the process comes straight back.
-                drop(claim.send(Lease { process: held.take(), back: Some(back) }));
+                drop(lease.send(Lease { process: held.take(), back: Some(back) }));
                 held = returned.await.ok().flatten();
             }
         }

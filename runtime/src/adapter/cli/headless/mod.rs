@@ -7,7 +7,7 @@ mod process;
 mod spare;
 mod turn;
 
-pub use conversations::Conversations;
+pub use conversations::{ConversationTable, Conversations};
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -126,7 +126,7 @@ impl Driver for Headless {
         if let Some(spare) = &self.spare {
             spare.stop();
         }
-        self.conversations.stop().await;
+        self.conversations.stop();
         self.launcher.tasks.close();
         self.launcher.tasks.wait().await;
     }
