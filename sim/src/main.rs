@@ -13,7 +13,7 @@ use iop_sim::plan::Plan;
 use iop_sim::scenarios::{self, SCENARIOS};
 use iop_sim::{Outcome, needed_faults, simulate};
 
-const SEEDS_DEFAULT: u64 = 1000;
+const SEEDS_DEFAULT: u64 = 4000;
 /// How many of the seeds that were played twice are also played in another process.
 const REPLAYED_ELSEWHERE: usize = 3;
 

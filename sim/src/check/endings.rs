@@ -205,7 +205,14 @@ impl Case<'_> {
         let mut spent = self.accounts().map(|(node, profile)| self.was_spent(node, profile));
         let mut out =
             self.accounts().map(|(node, profile)| self.was_spent(node, profile) || self.may_be_offline(node));
-        spent.any(|spent| spent) && (self.story.order.conversation.is_some() || out.all(|out| out))
+        // A TUI may have used tools unseen, so its run does not move.
+        let on_spent_tui = self.running().is_some_and(|Attempt { node, profile, .. }| {
+            matches!(profile, Profile::Tui(_))
+                && self.story.request.is_plain()
+                && self.was_spent(node, profile)
+        });
+        let stays = on_spent_tui || self.story.order.conversation.is_some();
+        spent.any(|spent| spent) && (stays || out.all(|out| out))
     }
 
     fn had_no_node(&self) -> bool {

@@ -153,6 +153,15 @@ scenarios! {
         story.passes_through("moved for quota");
     }
 
+    fn a_run_on_a_spent_tui_is_not_repeated_elsewhere(story) {
+        story.node([Tui(Claude)]).script.session_used = Some(10);
+        story.node([Tui(Claude)]).script.session_used = Some(90);
+        story.plan.probes.push(seconds(1.5));
+        story.during(10.0..30.0, Node(0), SpentQuota(Tui(Claude)));
+        story.at(12.0, Tui(Claude), Quick).runs_on(0).fails_as(Quota);
+        story.at(15.0, Tui(Claude), Quick).runs_on(1).completes();
+    }
+
     fn a_conversation_survives_a_cancel_and_its_nodes_crash(story) {
         story.node([Headless(Opencode)]);
         story.at(2.0, Headless(Opencode), Quick).in_conversation().completes();
