@@ -18,7 +18,8 @@ from typing import Any
 from rig import STALL_S, Fleet, Json, events, free_port, memory_mib, now, table, timed, wait_for
 
 AGENT = [sys.executable, str(Path(__file__).resolve().with_name("agent.py"))]
-ROUNDS, PINGS, BURST, BURSTS, GIVE_UP_S = 5, 300, 20_000, 5, 5
+ROUNDS, PINGS, BURST, BURSTS, GIVE_UP_S = 9, 300, 20_000, 5, 5
+COMMIT_BYTES = 16 << 10
 
 
 def read_until(source: Any, marker: bytes, timeout: float = STALL_S) -> bytes:
@@ -202,6 +203,20 @@ def measure(runtime: Pipe | SandboxAgent | Iop) -> dict[str, float]:
         runtime.close()
 
 
+def sync_ms() -> float:
+    """What the disk takes for one of the three commits that a turn through iop waits for."""
+    with tempfile.TemporaryFile(buffering=0) as log:
+        log.write(bytes(PINGS * COMMIT_BYTES))
+        os.fsync(log.fileno())
+        log.seek(0)
+
+        def commit() -> None:
+            log.write(b"x" * COMMIT_BYTES)
+            os.fdatasync(log.fileno())
+
+        return statistics.median(timed(commit)[0] for _ in range(PINGS)) * 1000
+
+
 def summary(rounds: tuple[dict[str, float], ...]) -> dict[str, float]:
     medians = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
     return medians | {"lost": sum(one["lost"] for one in rounds)}
@@ -226,4 +241,5 @@ def compare(binaries: Path, peer_binary: Path) -> bool:
         return [label, *values, f"{ratio[name]:.2f}×" if name in ratio else "", must + ("" if holds else ": MISSED")]
 
     table(["Figure", "Pipe", "sandbox-agent", "iop", "iop ÷ peer", "Must reach"], (row(*one) for one in figures))
+    print(f"The disk writes and syncs 16 KiB in {sync_ms():.2f} ms.\n", flush=True)
     return all(holds for *_, holds in figures)

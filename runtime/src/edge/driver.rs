@@ -121,8 +121,9 @@ impl Driver {
         }
         self.desk.core.committed();
 
-        self.send(frames);
+        // Readers first: someone waits for these events, and nobody for their acknowledgement.
         self.publish(writes);
+        self.send(frames);
         probed.iter().for_each(|account| drop(self.desk.probe_waiters.remove(account)));
         replies.into_iter().for_each(|reply| reply(Ok(())));
         Ok(())

@@ -123,6 +123,10 @@ pub trait Disk: Send + Sync {
     fn database(&self, path: &Path) -> PathBuf;
     /// Awaited before each write transaction. The simulation delays or fails it here.
     async fn before_commit(&self) -> io::Result<()>;
+    /// Runs a write transaction.
+    async fn commit(&self, work: Box<dyn FnOnce() + Send>) {
+        self.blocking(work).await;
+    }
     /// Awaited between a commit and whatever follows from it. The simulation can crash here.
     async fn after_commit(&self);
     /// Runs work that may block, without holding up other tasks.

@@ -14,6 +14,7 @@ use rusqlite::{Connection, Params, Row, ToSql, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
 
 use crate::host::{Disk, Host};
 
@@ -52,6 +53,9 @@ struct Schema {
     name: &'static str,
     /// A released migration is never edited.
     migrations: &'static [M<'static>],
+    /// The log starts over at about this length. From then on it is overwritten in place, which
+    /// syncs in half the time that growing it does.
+    log_pages: u32,
 }
 
 /// One connection, used off the async thread.
@@ -90,7 +94,7 @@ impl Schema {
             database.now(|connection| connection.set_db_config(keep_log, had_log)).map_err(unusable)?;
             return Err(OpenError::Newer { file, found, known });
         }
-        database.migrate(self.migrations).map_err(unusable)?;
+        database.migrate(self).map_err(unusable)?;
         Ok((database, Lock(lock)))
     }
 }
@@ -106,12 +110,15 @@ impl Database {
         Ok(Self { connection: Arc::new(Mutex::new(connection)), disk: host.disk.clone() })
     }
 
-    fn migrate(&self, migrations: &'static [M<'static>]) -> Result<(), StoreError> {
+    fn migrate(&self, schema: &Schema) -> Result<(), StoreError> {
         let migrated = self.now(|connection| {
+            // A commit changes a few bytes in each of about ten pages, and syncs them whole.
+            connection.pragma_update(None, "page_size", 2048)?;
+            connection.pragma_update(None, "wal_autocheckpoint", schema.log_pages)?;
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
             )?;
-            Ok(Migrations::from_slice(migrations).to_latest(connection))
+            Ok(Migrations::from_slice(schema.migrations).to_latest(connection))
         });
         migrated?.map_err(|error| StoreError::Sqlite(error.to_string()))
     }
@@ -125,10 +132,19 @@ impl Database {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (done, result) = tokio::sync::oneshot::channel();
-        let database = self.clone();
-        self.disk.blocking(Box::new(move || drop(done.send(database.now(work))))).await;
+        let (job, result) = self.job(work);
+        self.disk.blocking(job).await;
         result.await.map_err(io::Error::other)?
+    }
+
+    /// `work` in a form that the disk can run on any thread, and where its result arrives.
+    fn job<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> (Box<dyn FnOnce() + Send>, oneshot::Receiver<Result<T, StoreError>>) {
+        let (done, result) = oneshot::channel();
+        let database = self.clone();
+        (Box::new(move || drop(done.send(database.now(work)))), result)
     }
 
     /// Runs `work` in one transaction, which is on the disk when this returns.
@@ -142,7 +158,9 @@ impl Database {
             let result = work(&transaction)?;
             transaction.commit().map(|()| result)
         };
-        let result = self.read(transact).await?;
+        let (job, result) = self.job(transact);
+        self.disk.commit(job).await;
+        let result = result.await.map_err(io::Error::other)??;
         self.disk.after_commit().await;
         Ok(result)
     }

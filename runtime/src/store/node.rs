@@ -10,7 +10,8 @@ use super::{Database, Json, Lock, OpenError, Schema, StoreError, execute, json, 
 use crate::host::Host;
 use crate::run::{AttemptId, Body, RunId, State};
 
-const SCHEMA: Schema = Schema { name: "node", migrations: &[M::up(include_str!("migrations/node-1.sql"))] };
+const SCHEMA: Schema =
+    Schema { name: "node", migrations: &[M::up(include_str!("migrations/node-1.sql"))], log_pages: 100 };
 
 /// An attempt that the edge has not released.
 #[derive(Clone, Debug, PartialEq)]

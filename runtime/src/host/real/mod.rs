@@ -1,6 +1,7 @@
 //! The host that iop runs on outside the simulation.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod disk;
 mod files;
 mod guard;
 mod net;
@@ -9,14 +10,11 @@ mod spawner;
 
 pub use guard::guard_main_if_asked;
 
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{Clock, Disk, Host, Random};
+use super::{Clock, Host, Random};
 
 impl Host {
     /// This machine. A program that spawns through it must call [`guard_main_if_asked`] first.
@@ -28,8 +26,8 @@ impl Host {
             random: machine.clone(),
             net: machine.clone(),
             spawner: machine.clone(),
-            files: machine.clone(),
-            disk: machine,
+            files: machine,
+            disk: Arc::new(disk::RealDisk::default()),
         }
     }
 }
@@ -49,27 +47,5 @@ impl Clock for Machine {
 impl Random for Machine {
     fn fill(&self, bytes: &mut [u8]) {
         getrandom::fill(bytes).expect("the system gives random bytes");
-    }
-}
-
-#[async_trait]
-impl Disk for Machine {
-    fn database(&self, path: &Path) -> PathBuf {
-        path.to_owned()
-    }
-
-    async fn before_commit(&self) -> io::Result<()> {
-        Ok(())
-    }
-
-    async fn after_commit(&self) {}
-
-    async fn blocking(&self, work: Box<dyn FnOnce() + Send>) {
-        match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-            Ok(()) => {}
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and the caller must not go on as if the work were done.
-            Err(Err(_)) => std::future::pending().await,
-        }
     }
 }

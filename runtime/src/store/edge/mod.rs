@@ -18,7 +18,7 @@ use crate::host::Host;
 use crate::run::{Request, RunId};
 
 const SCHEMA: Schema =
-    Schema { name: "edge", migrations: &[M::up(include_str!("../migrations/edge-1.sql"))] };
+    Schema { name: "edge", migrations: &[M::up(include_str!("../migrations/edge-1.sql"))], log_pages: 1000 };
 
 /// The one writer.
 pub struct EdgeStore {

@@ -1,0 +1,82 @@
+//! Which thread waits for the disk.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use crate::host::Disk;
+
+/// On a quick disk, the trip to another thread and back costs as much as the sync. So a commit
+/// that soon follows a quick one is made in place.
+const QUICK: Duration = Duration::from_millis(2);
+/// Short, since every task would wait for a disk that has become slow in the meantime.
+const SOON: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct RealDisk {
+    in_place_until: Arc<Mutex<Option<Instant>>>,
+}
+
+#[async_trait]
+impl Disk for RealDisk {
+    fn database(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+
+    async fn before_commit(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn commit(&self, work: Box<dyn FnOnce() + Send>) {
+        let until = self.in_place_until.clone();
+        let in_place = Some(Instant::now()) < *until.lock().unwrap_or_else(PoisonError::into_inner);
+        let timed = move || {
+            let began = Instant::now();
+            work();
+            *until.lock().unwrap_or_else(PoisonError::into_inner) =
+                (began.elapsed() < QUICK).then(|| began + SOON);
+        };
+        if in_place { timed() } else { self.blocking(Box::new(timed)).await }
+    }
+
+    async fn after_commit(&self) {}
+
+    async fn blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+            Ok(()) => {}
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and the caller must not go on as if the work were done.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    async fn commits_in_place(disk: &RealDisk, takes: Duration) -> bool {
+        let (sender, committer) = mpsc::channel();
+        disk.commit(Box::new(move || {
+            thread::sleep(takes);
+            sender.send(thread::current().id()).unwrap();
+        }))
+        .await;
+        committer.recv().unwrap() == thread::current().id()
+    }
+
+    #[tokio::test]
+    async fn a_slow_disk_holds_up_other_tasks_for_one_commit_at_most() {
+        let disk = RealDisk::default();
+        assert!(!commits_in_place(&disk, Duration::ZERO).await);
+        *disk.in_place_until.lock().unwrap() = Some(Instant::now() + Duration::from_secs(3600));
+        assert!(commits_in_place(&disk, QUICK).await);
+        assert!(!commits_in_place(&disk, QUICK).await);
+    }
+}
