@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rig import Fleet, cpu_s, events, memory_mib, table, timed, wait_for
+from rig import Fleet, Json, cpu_s, events, medians, memory_mib, table, timed, wait_for
 
 Figures = dict[str, float]
 MOCK = {"mock": {"enabled": True}}
 ECHO = {"target": "mock/mock-echo", "prompt": "hello"}
-IDLE_S = 12
+ROUNDS, IDLE_S = 3, 12
 # Tenfold work may cost ten times as much, and a shared machine's timings swing by half.
 RATIO_MAX = 15
 
@@ -61,9 +61,12 @@ def runs_at_once(binaries: Path, count: int) -> Figures:
                 wait_for(lambda: bool(fleet.call("GET", f"/v1/runs/{run}")["text"]))
             return ids
 
+        def end(ids: list[str]) -> list[Json]:
+            gate.close()
+            return [fleet.call("GET", f"/v1/runs/{run}?wait=60") for run in ids]
+
         started, ids = timed(start)
-        gate.close()
-        ended, runs = timed(lambda: [fleet.call("GET", f"/v1/runs/{run}?wait=60") for run in ids])
+        ended, runs = timed(end, ids)
         if any(run["text"].split() != ["in", "out"] or run["state"] != "complete" for run in runs):
             raise RuntimeError("a run did not complete")
         return {"all running, s": started, "all ended, s": ended, **peak_memory(fleet)}
@@ -110,7 +113,8 @@ def compare(binaries: Path) -> bool:
     ]
     rows, holds = [], True
     for step, measure, size in steps:
-        small, large = measure(binaries, size), measure(binaries, size * 10)
+        rounds = [(measure(binaries, size), measure(binaries, size * 10)) for _ in range(ROUNDS)]
+        small, large = map(medians, zip(*rounds))
         for index, name in enumerate(small):
             ratio = large[name] / small[name]
             holds &= ratio <= RATIO_MAX

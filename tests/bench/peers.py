@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rig import STALL_S, Fleet, Json, events, free_port, memory_mib, now, table, timed, wait_for
+from rig import STALL_S, Fleet, Json, events, free_port, medians, memory_mib, now, table, timed, wait_for
 
 AGENT = [sys.executable, str(Path(__file__).resolve().with_name("agent.py"))]
 ROUNDS, PINGS, BURST, BURSTS, GIVE_UP_S = 9, 300, 20_000, 5, 5
@@ -218,8 +218,7 @@ def sync_ms() -> float:
 
 
 def summary(rounds: tuple[dict[str, float], ...]) -> dict[str, float]:
-    medians = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
-    return medians | {"lost": sum(one["lost"] for one in rounds)}
+    return medians(rounds) | {"lost": sum(one["lost"] for one in rounds)}
 
 
 def compare(binaries: Path, peer_binary: Path) -> bool:

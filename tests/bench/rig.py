@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
@@ -46,6 +47,10 @@ def cpu_s(process: subprocess.Popen) -> float:
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
+def medians(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+
+
 def events(raw: bytes) -> list[Json]:
     return [json.loads(line[5:]) for line in raw.split(b"\n") if line.startswith(b"data:")]
 
@@ -54,7 +59,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def cell(value: object) -> str:
         if isinstance(value, float):
             return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-        return str(value)
+        return f"{value:,}" if isinstance(value, int) else str(value)
 
     for row in [head, ["---"] * len(head), *rows]:
         print("| " + " | ".join(map(cell, row)) + " |")
