@@ -116,6 +116,8 @@ pub trait Files: Send + Sync {
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 }
 
+pub type DiskWork = Box<dyn FnOnce() + Send>;
+
 /// Where SQLite meets the disk.
 #[async_trait]
 pub trait Disk: Send + Sync {
@@ -124,11 +126,11 @@ pub trait Disk: Send + Sync {
     /// Awaited before each write transaction. The simulation delays or fails it here.
     async fn before_commit(&self) -> io::Result<()>;
     /// Runs a write transaction.
-    async fn commit(&self, work: Box<dyn FnOnce() + Send>) {
+    async fn commit(&self, work: DiskWork) {
         self.blocking(work).await;
     }
     /// Awaited between a commit and whatever follows from it. The simulation can crash here.
     async fn after_commit(&self);
     /// Runs work that may block, without holding up other tasks.
-    async fn blocking(&self, work: Box<dyn FnOnce() + Send>);
+    async fn blocking(&self, work: DiskWork);
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::host::{Disk, Host};
+use crate::host::{Disk, DiskWork, Host};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -141,7 +141,7 @@ impl Database {
     fn job<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> (Box<dyn FnOnce() + Send>, oneshot::Receiver<Result<T, StoreError>>) {
+    ) -> (DiskWork, oneshot::Receiver<Result<T, StoreError>>) {
         let (done, result) = oneshot::channel();
         let database = self.clone();
         (Box::new(move || drop(done.send(database.now(work)))), result)

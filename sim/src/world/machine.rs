@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use iop::host::{Clock, Disk, Host, Random};
+use iop::host::{Clock, Disk, DiskWork, Host, Random};
 use jiff::Timestamp;
 use tokio::io::DuplexStream;
 use tokio::time::sleep;
@@ -204,7 +204,7 @@ impl Disk for Life {
         self.halt_if_over().await;
     }
 
-    async fn blocking(&self, work: Box<dyn FnOnce() + Send>) {
+    async fn blocking(&self, work: DiskWork) {
         self.halt_if_over().await;
         work();
         if self.committing.swap(false, Relaxed) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use crate::host::Disk;
+use crate::host::{Disk, DiskWork};
 
 /// On a quick disk, the trip to another thread and back costs as much as the sync. So a commit
 /// that soon follows a quick one is made in place.
@@ -30,7 +30,7 @@ impl Disk for RealDisk {
         Ok(())
     }
 
-    async fn commit(&self, work: Box<dyn FnOnce() + Send>) {
+    async fn commit(&self, work: DiskWork) {
         let until = self.in_place_until.clone();
         let in_place = Some(Instant::now()) < *until.lock().unwrap_or_else(PoisonError::into_inner);
         let timed = move || {
@@ -44,7 +44,7 @@ impl Disk for RealDisk {
 
     async fn after_commit(&self) {}
 
-    async fn blocking(&self, work: Box<dyn FnOnce() + Send>) {
+    async fn blocking(&self, work: DiskWork) {
         match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
             Ok(()) => {}
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
