@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -21,6 +22,8 @@ pub struct Submitted {
     pub run: Run,
     /// False where the idempotency key named an earlier run.
     pub created: bool,
+    /// The idempotency key names this run from now on.
+    pub has_key: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,17 +81,35 @@ impl Edge {
     /// Returns once the run is stored. Its `target` is then the full name, and `node` is set if it was dispatched.
     pub async fn submit(&self, request: Request, key: Option<String>) -> Result<Submitted, Refusal> {
         let id = self.new_id();
-        let (id, created, open) = self
+        let (id, created, has_key, open) = self
             .ask(move |Desk { core, store, .. }, now| {
                 let earlier = key.as_deref().map(|key| store.run_with_key(key)).transpose()?.flatten();
                 let conversation = request.conversation.as_deref().map(|name| store.conversation(name));
                 let conversation = conversation.transpose()?.flatten();
-                let run =
-                    core.submit(now, Submission { id: id.clone(), request, key, earlier, conversation })?;
-                Ok((run.clone(), run == id, core.view(now, &run)))
+                let run = core.submit(
+                    now,
+                    Submission { id: id.clone(), request, key: key.clone(), earlier, conversation },
+                )?;
+                let has_key = key.is_some_and(|key| run != id || core.is_storing_key(&key));
+                Ok((run.clone(), run == id, has_key, core.view(now, &run)))
             })
             .await?;
-        Ok(Submitted { run: self.or_stored(&id, open).await?, created })
+        Ok(Submitted { run: self.or_stored(&id, open).await?, created, has_key })
+    }
+
+    /// The newest run of this very request that is open, or has ended within `look_back`.
+    pub(crate) async fn latest_run_of(
+        &self,
+        mut request: Request,
+        look_back: Duration,
+    ) -> Result<Option<Run>, Refusal> {
+        let (request, since) = self
+            .ask(move |Desk { core, .. }, now| {
+                request.target = core.full_target_name(&request.target, request.node.as_deref())?;
+                Ok((request, now.wall.checked_sub(look_back).unwrap_or(jiff::Timestamp::MIN)))
+            })
+            .await?;
+        Ok(self.0.reader.latest_run_of(request, since).await?)
     }
 
     pub async fn run(&self, id: &RunId) -> Result<Run, Refusal> {

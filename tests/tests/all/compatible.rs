@@ -289,6 +289,11 @@ fn a_client_that_disconnects_cancels_its_run() {
 fn a_client_that_leaves_while_its_run_is_stored_cancels_it_too() {
     let fleet = claude();
     let store = rusqlite::Connection::open(fleet.path("data/edge/edge.db")).unwrap();
+    // A commit that soon follows another is made in place, and would hold up the requests below.
+    wait_until("the store to be at rest", || {
+        let written = fleet.path("data/edge/edge.db-wal").metadata().unwrap().modified().unwrap();
+        written.elapsed().is_ok_and(|since| since.as_millis() > 100)
+    });
     store.busy_timeout(iop_tests::PATIENCE).unwrap();
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
     let socket = post(&fleet, OPENAI, &OPENAI.body("claude", &["[[slow 600]]"]));
@@ -311,6 +316,55 @@ fn a_repeated_key_gives_the_same_reply_from_one_run() {
         assert_eq!(answer.success(), "reply:once");
     }
     assert_eq!(runs(&fleet).len(), 1);
+}
+
+#[test]
+fn an_sdks_own_retry_never_repeats_what_an_agent_may_have_done() {
+    let fleet = claude();
+    let body = |prompt| OPENAI.with_tool(OPENAI.body("claude", &[prompt]));
+    let retry = |body: &Value| {
+        let headers = [("x-stainless-retry-count", "1")];
+        OPENAI.read(&fleet.api.call("POST", OPENAI.path(), &headers, body.to_string()))
+    };
+    let assert_refused = |body: &Value| {
+        let (answer, before) = (retry(body), runs(&fleet));
+        assert_contains(answer.failure(409, "conflict"), before[0]["id"].as_str().unwrap());
+        assert!(!answer.should_retry);
+    };
+
+    let slow = body("[[slow 600]]");
+    let socket = post(&fleet, OPENAI, &slow);
+    wait_until("the run to start", || runs(&fleet).first().is_some_and(|run| !run["started_at"].is_null()));
+    assert_refused(&slow);
+    drop(socket);
+    wait_until("the run to be cancelled", || runs(&fleet)[0]["state"] == "cancelled");
+    assert_refused(&slow);
+
+    let with_effects = body("[[tool true]]");
+    OPENAI.send(&fleet.api, &with_effects).success();
+    assert_refused(&with_effects);
+    OPENAI.send(&fleet.api, &with_effects).success();
+    assert_eq!(runs(&fleet).len(), 3);
+
+    // The first never arrived, and the second only talked.
+    for _ in 0..2 {
+        assert_eq!(retry(&body("hi")).success(), "reply:hi");
+    }
+}
+
+#[test]
+fn a_key_is_not_used_up_by_a_call_that_found_no_node() {
+    let mut fleet = claude();
+    let body = OPENAI.body("claude", &["hi"]).to_string();
+    let call = |api: &Api| OPENAI.read(&api.call("POST", OPENAI.path(), &[("idempotency-key", "k")], &body));
+    fleet.node().kill();
+    fleet.wait_offline(NODE);
+    let answer = call(&fleet.api);
+    answer.failure(503, "unavailable");
+    assert!(answer.should_retry);
+    fleet.node().start();
+    fleet.wait_online();
+    assert_eq!(call(&fleet.api).success(), "reply:hi");
 }
 
 #[test]

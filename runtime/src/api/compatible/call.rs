@@ -5,6 +5,7 @@ use tokio::sync::oneshot;
 
 use super::ask::Ask;
 use super::outflow::{Diverged, Outflow};
+use super::retry;
 use crate::api::{Api, ApiError};
 use crate::edge::{Edge, Events, Refusal, RefusalKind, Submitted};
 use crate::run::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, TokenUsage};
@@ -44,13 +45,22 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn submit(api: Api, ask: Ask, key: Option<String>) -> Result<(Run, Self), ApiError> {
-        let (stream, has_key) = (ask.stream, key.is_some());
+    pub async fn submit(
+        api: Api,
+        ask: Ask,
+        key: Option<String>,
+        is_retry: bool,
+    ) -> Result<(Run, Self), ApiError> {
+        let stream = ask.stream;
         let calls_max = if ask.single_call { 1 } else { usize::MAX };
+        let request = ask.into_request()?;
+        if is_retry && request.agentic && key.is_none() {
+            retry::refuse_if_done(&api.edge, &request).await?;
+        }
         let (ended, has_ended) = oneshot::channel();
         let (report, submitted) = oneshot::channel();
-        tokio::spawn(submit_and_watch(api.edge.clone(), ask.into_request()?, key, report, has_ended));
-        let run = submitted.await.map_err(|_| stopping())??.run;
+        tokio::spawn(submit_and_watch(api.edge.clone(), request, key, report, has_ended));
+        let Submitted { run, has_key, .. } = submitted.await.map_err(|_| stopping())??;
 
         // A CLI with tools talks between its calls of them, and only its ending tells which text was
         // the answer. A model API has no tools of its own.
@@ -73,9 +83,7 @@ impl Call {
     /// Safe to cancel. Nothing follows an error or [`Step::Done`].
     pub async fn next(&mut self) -> Result<Step, ApiError> {
         loop {
-            // The run goes on without its edge, so only a key makes it safe to ask again.
-            let events =
-                self.read().await.map_err(|refusal| ApiError { retry: self.has_key, ..refusal.into() })?;
+            let events = self.read().await.map_err(|refusal| self.cut_off(refusal))?;
             for event in events {
                 if let Some(reply) = self.apply(event.body)? {
                     return Ok(Step::Done(reply));
@@ -85,6 +93,14 @@ impl Call {
                 return Ok(Step::Text(text));
             }
         }
+    }
+
+    /// The run goes on without its edge, so only a key makes it safe to ask again.
+    fn cut_off(&self, refusal: Refusal) -> ApiError {
+        let (cause, run) = (refusal.message.split(';').next().unwrap_or_default(), &self.run);
+        let message =
+            format!("{cause}; run {run} may still go on, so see `iop show {run}` before you ask again");
+        ApiError { retry: self.has_key, message, ..refusal.into() }
     }
 
     async fn read(&mut self) -> Result<Vec<Event>, Refusal> {
@@ -105,7 +121,7 @@ impl Call {
             (Body::ToolCall { id, name, input, caller: true }, _) if self.calls.len() < self.calls_max => {
                 self.calls.push(FunctionCall { id, name, input });
             }
-            (Body::ToolCall { caller: false, .. } | Body::ToolResult { .. }, _) => self.used_own_tools = true,
+            (body, _) if retry::is_own_tool(&body) => self.used_own_tools = true,
             (Body::Complete { text, finish, usage }, outflow) => {
                 let text = match outflow {
                     Some(outflow) => outflow.rest_of(&text)?,

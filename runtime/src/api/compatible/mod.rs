@@ -6,6 +6,7 @@ mod call;
 pub mod models;
 mod openai;
 mod outflow;
+mod retry;
 
 pub use anthropic::Anthropic;
 pub use openai::OpenAi;
@@ -66,7 +67,8 @@ pub async fn answer<V: Vendor>(
 ) -> Result<Response, ApiError> {
     let ask = V::read(body)?;
     let (streamed, stream_usage) = (ask.stream, ask.stream_usage);
-    let (run, call) = Call::submit(api, ask, extract::idempotency_key(&headers)?).await?;
+    let (run, call) =
+        Call::submit(api, ask, extract::idempotency_key(&headers)?, retry::is_retry(&headers)).await?;
     let vendor = V::new(&run, stream_usage);
     let response =
         if streamed { respond_streamed(vendor, call).await } else { respond_whole(vendor, call).await };

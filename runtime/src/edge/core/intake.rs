@@ -47,18 +47,22 @@ impl Core {
         self.join_conversation(&mut request, conversation)?;
 
         let request = Arc::new(request);
-        self.uncommitted_keys.extend(key.clone().map(|key| (key, (id.clone(), request.clone()))));
-        self.effects.writes.push(Write::Accept {
-            run: id.clone(),
-            key,
-            request: request.clone(),
-            at: now.wall,
-        });
-        self.open(now, &id, request, now.wall);
+        let first_write = self.effects.writes.len();
+        self.open(now, &id, request.clone(), now.wall);
         self.enqueue(&id);
         self.route(now);
         self.fail_if_hopeless(now, &id);
+        // A caller who cannot wait has only been turned away, and may come back with the same key.
+        let key = key.filter(|_| !request.fail_fast || self.runs.contains_key(&id));
+        self.uncommitted_keys.extend(key.clone().map(|key| (key, (id.clone(), request.clone()))));
+        self.effects
+            .writes
+            .insert(first_write, Write::Accept { run: id.clone(), key, request, at: now.wall });
         Ok(id)
+    }
+
+    pub fn is_storing_key(&self, key: &str) -> bool {
+        self.uncommitted_keys.contains_key(key)
     }
 
     /// Does nothing to a run that has ended.
@@ -132,7 +136,7 @@ impl Core {
     }
 
     /// `name` is `adapter/model`, or the model alone.
-    pub(super) fn full_target_name(&self, name: &str, node: Option<&str>) -> Result<String, Refusal> {
+    pub fn full_target_name(&self, name: &str, node: Option<&str>) -> Result<String, Refusal> {
         node.map(|alias| self.node(alias)).transpose()?;
         let offered =
             || self.offers(node).flat_map(|(_, _, target)| [&target.name].into_iter().chain(&target.serves));
@@ -185,10 +189,9 @@ impl Core {
         let known = talk.map(|talk| talk.record.clone()).or(stored);
         let record = match known.filter(|record| is_busy || record.has_history || record.session.is_some()) {
             Some(record) => {
-                if let Some(field) = differing_field(&record, request) {
-                    let message = format!(
-                        "conversation `{name}` began with another `{field}`; keep that, or start a new one"
-                    );
+                if let Some(began) = difference(&record, request) {
+                    let message =
+                        format!("conversation `{name}` began {began}; keep that, or start a new one");
                     return Err(Invalid.because(message));
                 }
                 (request.system, request.cwd) = (record.system.clone(), record.cwd.clone());
@@ -232,15 +235,22 @@ fn is_repeat(stored: &Request, mut again: Request) -> bool {
     *stored == again
 }
 
-fn differing_field(record: &Conversation, request: &Request) -> Option<&'static str> {
-    let other_node =
-        record.account.as_ref().zip(request.node.as_ref()).is_some_and(|(at, node)| at.node != *node);
-    let differences = [
-        ("target", record.target != request.target),
-        ("agentic", record.agentic != request.agentic),
-        ("system", request.system.is_some() && record.system != request.system),
-        ("cwd", request.agentic && request.cwd.is_some() && record.cwd != request.cwd),
-        ("node", other_node),
-    ];
-    differences.into_iter().find(|(_, differs)| *differs).map(|(field, _)| field)
+/// How the conversation began, where the request asks for something else.
+fn difference(record: &Conversation, request: &Request) -> Option<String> {
+    let node = record.account.as_ref().map(|account| &account.node);
+    if record.target != request.target {
+        Some(format!("with the `target` {}", record.target))
+    } else if record.agentic != request.agentic {
+        Some(
+            if record.agentic { "as an `agentic` run, not as chat" } else { "as chat, not `agentic`" }
+                .to_owned(),
+        )
+    } else if request.system.is_some() && record.system != request.system {
+        Some("with another `system` prompt".to_owned())
+    } else if request.agentic && request.cwd.is_some() && record.cwd != request.cwd {
+        Some(format!("with the `cwd` {}", record.cwd.as_deref().unwrap_or("left out")))
+    } else {
+        node.filter(|node| request.node.as_ref().is_some_and(|asked| asked != *node))
+            .map(|node| format!("on the `node` {node}"))
+    }
 }

@@ -1,5 +1,6 @@
 //! Reading the edge's store.
 
+use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
 use super::{AccountId, Attempt, Conversation, OpenRun, Snapshot};
@@ -37,6 +38,14 @@ impl Reader {
             page(connection, sql, (below, limit), RUNS_PAGE_BYTES, run).map(Some)
         };
         self.0.read(work).await
+    }
+
+    /// Among the runs that are open or have ended `since`.
+    pub async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<Run>, StoreError> {
+        let sql = "SELECT * FROM runs WHERE number = (SELECT max(number) FROM (
+                       SELECT number FROM runs WHERE ended_at IS NULL AND request = ?1 UNION ALL
+                       SELECT number FROM runs WHERE ended_at >= ?2 AND request = ?1))";
+        self.0.read(move |connection| select_one(connection, sql, (Json(request), Time(since)), run)).await
     }
 
     /// A page of the events after the one numbered `after`.

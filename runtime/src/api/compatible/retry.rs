@@ -1,0 +1,55 @@
+//! A vendor's SDK sends a request again when its connection breaks or times out, and no reply can
+//! stop that. An agent may have acted on the first by then.
+
+use std::time::Duration;
+
+use axum::http::HeaderMap;
+
+use crate::edge::{Edge, Refusal, RefusalKind};
+use crate::run::{Body, ErrorKind, Request, Run};
+
+/// Above an SDK's default wait for a reply, which is ten minutes.
+const LOOK_BACK: Duration = Duration::from_secs(3600);
+
+/// Both vendors' SDKs number their tries.
+pub fn is_retry(headers: &HeaderMap) -> bool {
+    headers.get("x-stainless-retry-count").is_some_and(|count| count != "0")
+}
+
+/// Refuses rather than answers with the earlier run, which may be another call's.
+pub async fn refuse_if_done(edge: &Edge, request: &Request) -> Result<(), Refusal> {
+    let Some(earlier) = edge.latest_run_of(request.clone(), LOOK_BACK).await? else { return Ok(()) };
+    if !may_have_acted(edge, &earlier).await? {
+        return Ok(());
+    }
+    let Run { id, state, .. } = earlier;
+    let message = format!(
+        "the client sent this request again by itself, and an agent may have acted on it in run {id} \
+         ({state}); see `iop show {id}`, and make a new call if it is to run again"
+    );
+    Err(Refusal { kind: RefusalKind::Conflict, message })
+}
+
+async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
+    use ErrorKind::*;
+    if run.target.starts_with("provider/") {
+        return Ok(false);
+    }
+    // What a CLI that was cut short did last may never have been reported.
+    let cut_short = |kind| matches!(kind, Crashed | Interrupted | Cancelled | Timeout) && run.node.is_some();
+    if !run.state.has_ended() || run.error.as_ref().is_some_and(|failure| cut_short(failure.kind)) {
+        return Ok(true);
+    }
+    let mut events = edge.events(&run.id, 0).await?;
+    while let Some(page) = events.next().await? {
+        if page.iter().any(|event| is_own_tool(&event.body)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// One of the CLI's own tools, and not a function of the caller's.
+pub fn is_own_tool(body: &Body) -> bool {
+    matches!(body, Body::ToolCall { caller: false, .. } | Body::ToolResult { .. })
+}
