@@ -65,7 +65,7 @@ impl Core {
             read_at,
             windows,
             raw,
-            error: offline.or_else(|| self.probe_errors.get(id).cloned()),
+            error: offline.or_else(|| self.logged_out.get(id).or(self.probe_errors.get(id)).cloned()),
             readable: target.abilities.quota,
             spent_until,
             input_tokens,
@@ -91,6 +91,9 @@ impl Core {
             (reading.source == Source::Run, quota::shows_room(&reading.windows, target));
         if from_run && reading.windows.is_empty() {
             return;
+        }
+        if !reading.windows.is_empty() {
+            self.logged_out.remove(&id);
         }
         self.change_account(&id, |account| {
             if from_run {
@@ -143,7 +146,17 @@ impl Core {
         spent.is_reset.then_some(spent.until)
     }
 
-    pub(super) fn count_tokens(&mut self, id: &AccountId, usage: TokenUsage) {
+    pub(super) fn on_auth_error(&mut self, id: &AccountId, failure: &Failure) {
+        self.logged_out.insert(id.clone(), format!("its last run failed: {}", failure.message));
+    }
+
+    pub(super) fn is_logged_out(&self, node: &str, target: &Target) -> bool {
+        !self.logged_out.is_empty()
+            && self.logged_out.contains_key(&AccountId { node: node.to_owned(), target: target.name.clone() })
+    }
+
+    pub(super) fn on_completion(&mut self, id: &AccountId, usage: TokenUsage) {
+        self.logged_out.remove(id);
         self.change_account(id, |account| {
             account.input_tokens = account.input_tokens.saturating_add(usage.input_tokens);
             account.output_tokens = account.output_tokens.saturating_add(usage.output_tokens);

@@ -123,6 +123,7 @@ impl Core {
         self.nodes.remove(alias);
         self.accounts.remove(alias);
         self.probe_errors.retain(|account, _| account.node != alias);
+        self.logged_out.retain(|account, _| account.node != alias);
         self.effects.writes.push(Write::RemoveNode(alias.to_owned()));
         Ok(())
     }

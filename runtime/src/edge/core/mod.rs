@@ -63,6 +63,8 @@ pub struct Core {
     /// By node, then by target.
     accounts: BTreeMap<String, BTreeMap<String, Account>>,
     probe_errors: BTreeMap<AccountId, String>,
+    /// Accounts that have not worked since a run failed there with `auth`, and its message.
+    logged_out: BTreeMap<AccountId, String>,
 
     runs: BTreeMap<RunId, OpenRun>,
     request_bytes: usize,
@@ -153,6 +155,7 @@ impl Core {
             links: BTreeMap::new(),
             accounts: BTreeMap::new(),
             probe_errors: BTreeMap::new(),
+            logged_out: BTreeMap::new(),
             runs: BTreeMap::new(),
             request_bytes: 0,
             arrivals: 0,

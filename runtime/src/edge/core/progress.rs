@@ -63,6 +63,10 @@ impl Core {
     }
 
     fn on_failure(&mut self, now: Now, id: &RunId, mut failure: Failure) {
+        let account = self.runs[id].live_attempt().map(|live| live.account.clone());
+        if let Some(account) = account.filter(|_| failure.kind == ErrorKind::Auth) {
+            self.on_auth_error(&account, &failure);
+        }
         let run = &self.runs[id];
         let Some(live) = run.live_attempt().filter(|_| failure.kind == ErrorKind::Quota).cloned() else {
             return self.fail(now, id, failure);
@@ -109,7 +113,7 @@ impl Core {
         }
         let text = text.to_owned();
         if let (Body::Complete { usage, .. }, Some(account)) = (&ending, account) {
-            self.count_tokens(&account, *usage);
+            self.on_completion(&account, *usage);
         }
         if touched || matches!(ending, Body::Complete { .. }) {
             self.change_conversation(id, |conversation| conversation.has_history = true);

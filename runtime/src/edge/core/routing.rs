@@ -185,8 +185,14 @@ impl Core {
     /// The free account with most left in its tightest window; among equals, the least busy.
     pub(super) fn place(&self, now: Now, run: &OpenRun) -> Placement {
         let (mut best, mut busy, mut offline, mut spent) = (None, false, false, None::<Spent>);
+        // A logged-out account fails at once, and so would be free to fail the whole queue.
+        let is_sound = |one: &Candidate| {
+            one.left.is_ok() && one.node.is_online() && !self.is_logged_out(one.alias, one.target)
+        };
+        let has_choice = !self.logged_out.is_empty() && self.candidates(now, run).any(|one| is_sound(&one));
         for Candidate { alias, node, target, left } in self.candidates(now, run) {
             match left {
+                _ if has_choice && self.is_logged_out(alias, target) => {}
                 Err(this) => spent = Some(spent.filter(|other| other.until <= this.until).unwrap_or(this)),
                 Ok(_) if !node.is_online() => offline = true,
                 Ok(_) if node.runs.len() >= node.setup.max_runs as usize => busy = true,

@@ -60,6 +60,22 @@ fn unknown_quota_is_not_zero_and_equals_share_the_work() {
 }
 
 #[test]
+fn a_logged_out_account_gets_work_only_where_no_other_can_take_it() {
+    let (mut bench, a, b) = Bench::two_accounts();
+    bench.read(b, &[(22.0, None)]);
+    let id = bench.ask(hi()).id;
+    bench.report(a, &id, 1, &[Body::Start, Body::Error(Failure::new(ErrorKind::Auth, "log in"))]);
+    let nodes: Vec<_> = (0..20).map(|_| bench.ask(hi()).node).collect();
+    assert_eq!((nodes[0].as_deref(), nodes[19].as_deref()), (Some("b"), None));
+    assert!(!nodes.contains(&Some("a".into())));
+
+    let id = bench.ask(Request { node: Some("a".into()), ..hi() }).id;
+    bench.report(a, &id, 1, &[Body::Start, complete()]);
+    let waited = bench.core.open_runs().filter(|(id, _)| bench.run(id).node.as_deref() == Some("a"));
+    assert_ne!(waited.count(), 0);
+}
+
+#[test]
 fn a_run_moves_only_if_it_did_nothing() {
     let (mut bench, a, b) = Bench::two_accounts();
     let id = bench.ask(hi()).id;
