@@ -12,7 +12,7 @@ pub(super) fn reported(message: &str, status: Option<u16>) -> Failure {
     let by_words = kind_of_words(message);
     let kind = match (status.or_else(|| status_in(message)).map(ErrorKind::of_status), by_words) {
         (_, Some(ErrorKind::Quota)) => ErrorKind::Quota,
-        (None | Some(ErrorKind::Agent), Some(kind)) | (Some(kind), _) => kind,
+        (None | Some(ErrorKind::Agent | ErrorKind::Invalid), Some(kind)) | (Some(kind), _) => kind,
         (None, None) => ErrorKind::Agent,
     };
     // Some pass on the API's whole body.
@@ -81,6 +81,7 @@ fn kind_of_words(message: &str) -> Option<ErrorKind> {
                 "internal server error",
             ],
         ),
+        (ErrorKind::Invalid, &["invalid request", "invalid_request_error", "prompt is too long"]),
     ];
     let message = message.to_lowercase();
     WORDS.iter().find(|(_, words)| words.iter().any(|word| message.contains(word))).map(|(kind, _)| *kind)

@@ -35,6 +35,7 @@ impl ErrorKind {
     /// What a model API means by an HTTP status. A 429 is `quota` only where its body says so.
     pub fn of_status(status: u16) -> Self {
         match status {
+            400 | 413 | 422 => Self::Invalid,
             401 | 403 => Self::Auth,
             402 => Self::Quota,
             429 => Self::RateLimited,

@@ -52,7 +52,7 @@ fn failures_have_their_kinds() {
         ("http 401", "auth"),
         ("http 429", "rate_limited"),
         ("http 529", "overloaded"),
-        ("http 400", "agent"),
+        ("http 400", "invalid"),
         ("drop", "crashed"),
     ];
     for target in TARGETS {

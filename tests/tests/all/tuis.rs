@@ -161,7 +161,7 @@ fn an_unknown_dialog_in_a_turn_fails_the_run_with_the_screen() {
 fn an_api_error_has_its_kind() {
     let fleet = setup(json!({}), "").start();
     for agent in AGENTS {
-        for (code, kind) in [(500, "overloaded"), (400, "agent"), (401, "auth"), (429, "quota")] {
+        for (code, kind) in [(500, "overloaded"), (400, "invalid"), (401, "auth"), (429, "quota")] {
             let run = fleet.api.ask(agent, &format!("[[http {code}]]"));
             assert_eq!((&run["error"]["kind"], &run["text"]), (&json!(kind), &json!("")), "{run:#}");
         }

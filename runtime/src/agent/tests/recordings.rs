@@ -61,6 +61,7 @@ fn check_ending(name: &str, turn: &[Output], expected: &Value) {
             let kind = match expected["error_kind"].as_str() {
                 None => ErrorKind::Cancelled,
                 Some("quota_exhausted") => ErrorKind::Quota,
+                Some("bad_request") => ErrorKind::Invalid,
                 Some(kind) => kind.parse().unwrap(),
             };
             assert_eq!(failure.kind, kind, "{name}");

@@ -74,7 +74,7 @@ fn a_client_answers_the_permission_dialog(agent: &'static str) {
 on_agents!(an_api_error_has_its_kind: claude, codex);
 fn an_api_error_has_its_kind(agent: &'static str) {
     let real = Real::with(agent, Login::Subscription, setup(agent, ""));
-    for (code, kind) in [(400, "agent"), (429, "quota")] {
+    for (code, kind) in [(400, "invalid"), (429, "quota")] {
         let run = real.run(json!({"prompt": format!("[[http {code}]]")}));
         assert_eq!((&run["error"]["kind"], &run["text"]), (&json!(kind), &json!("")), "{run:#}");
     }

@@ -79,7 +79,7 @@ fn an_api_error_has_its_kind(agent: &'static str) {
     let real = Real::start(agent);
     // Codex's mock has no passing limit, only a spent plan.
     let limited = if agent == "codex" { "quota" } else { "rate_limited" };
-    for (status, kind) in [(401, "auth"), (400, "agent"), (429, limited)] {
+    for (status, kind) in [(401, "auth"), (400, "invalid"), (429, limited)] {
         let run = real.run(json!({"prompt": format!("[[http {status}]]"), "conversation": "errors"}));
         assert_eq!((&run["state"], &run["error"]["kind"]), (&json!("failed"), &json!(kind)), "{run:#}");
     }
