@@ -97,8 +97,9 @@ impl Client {
         let variable =
             |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
         let (url, token) = (variable("IOP_URL"), variable("IOP_TOKEN"));
-        let is_meant =
-            |local: &LocalEdge| url.as_ref().is_none_or(|url| url.trim_end_matches('/') == local.url);
+        // An SDK's base URL ends in `/v1`, and is soon copied here.
+        let url = url.map(|url| url.trim_end_matches('/').trim_end_matches("/v1").to_owned());
+        let is_meant = |local: &LocalEdge| url.as_ref().is_none_or(|url| *url == local.url);
         let local = LocalEdge::find(&self.host).filter(is_meant);
         let was_local = self.local.borrow().is_some();
         match (local, url, token) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::fields::{Field, Problem, suggest};
+use super::fields::{Field, NO_TILDE, Problem, suggest};
 use super::{Adapters, CliProfile, Context, ProviderApi, ProviderProfile};
 use crate::agent::{self, About};
 use crate::limits::NAME_BYTES_MAX;
@@ -61,6 +61,15 @@ fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<C
     let on_terminal = terminal.flag()?.unwrap_or(default.terminal);
     if on_terminal && !persistent {
         context.warnings.push(terminal.problem("has no effect alone; add `persistent: true`"));
+    }
+    let has_no_tui = |about: &&About| agent::named(about.name).is_some_and(|agent| agent.tui().is_none());
+    if let Some(about) = agent.filter(has_no_tui).filter(|_| on_terminal && persistent) {
+        return Err(
+            terminal.problem(format!("iop cannot drive the TUI of {}; remove `terminal`", about.title))
+        );
+    }
+    if agent.is_none() && !approvals.is_empty() {
+        context.warnings.push(approvals.problem("has no effect on a command that is no known `agent`"));
     }
     let approvals = approvals.choice(&[
         ("edits", Approvals::Edits),
@@ -133,6 +142,9 @@ fn env(field: &Field<'_>) -> Result<BTreeMap<String, Option<String>>, Problem> {
     let mut set = |field: &Field<'_>, key: &str, value: Option<&str>| {
         if key.is_empty() || key.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
             return Err(field.problem(FORM));
+        }
+        if value.is_some_and(|value| value.starts_with("~/")) {
+            return Err(field.problem(NO_TILDE));
         }
         match env.insert(key.to_owned(), value.map(str::to_owned)) {
             Some(_) => Err(field.problem(format!("{key} is a duplicate; keep one of the two"))),

@@ -8,6 +8,8 @@ use super::Secret;
 use super::yaml::Tree;
 use crate::limits::NAME_BYTES_MAX;
 
+pub const NO_TILDE: &str = "`~` is not expanded on a node; write the full path";
+
 const YEAR_SEC: u32 = 365 * 24 * 3600;
 const HOUR_MS: u32 = 3_600_000;
 
@@ -157,9 +159,7 @@ impl<'a> Field<'a> {
     /// A path on a node, whose home folder the edge does not know.
     pub fn node_path(&self) -> Result<Option<String>, Problem> {
         match self.text()? {
-            Some(path) if path.starts_with('~') => {
-                Err(self.problem("`~` is not expanded on a node; write the full path"))
-            }
+            Some(path) if path.starts_with('~') => Err(self.problem(NO_TILDE)),
             path => Ok(path),
         }
     }

@@ -153,6 +153,16 @@ fn a_terminal_that_would_be_ignored_is_a_warning() {
 }
 
 #[test]
+fn a_profile_that_cannot_work_as_it_reads_is_named() {
+    let refusal = |profile| file(&with_profile(profile)).edge().err().unwrap().0;
+    assert!(refusal("agent: claude, env: {CLAUDE_CONFIG_DIR: ~/.work}").contains("`~` is not expanded"));
+    assert!(refusal("agent: claude, env: [CLAUDE_CONFIG_DIR=~/.work]").contains("`~` is not expanded"));
+    assert!(refusal("agent: gemini, persistent: true, terminal: true").contains("cannot drive the TUI"));
+    let checked = file(&with_profile("command: x, approvals: ask")).edge().unwrap();
+    assert!(checked.warnings[0].0.contains("approvals: has no effect"));
+}
+
+#[test]
 fn a_join_string_and_the_keys_give_the_same_node() {
     let access =
         EdgeAccess { address: "[fd00::1]:7700".into(), token: Secret("a@b/c".into()), pin: Some([0xab; 32]) };

@@ -102,6 +102,7 @@ impl View {
             Body::ToolCall { name, input, .. } => {
                 self.note(&clip(&format!("tool {name}: {}", gist(input)), room))
             }
+            Body::ToolResult { output, failed: true, .. } if output.is_empty() => self.note("tool failed"),
             Body::ToolResult { output, failed: true, .. } => {
                 self.note(&clip(&format!("tool failed: {}", clip(output, room)), room));
             }

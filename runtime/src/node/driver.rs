@@ -211,7 +211,7 @@ impl Driver {
                 now,
                 Input::Ready { targets: workshop.targets(), approval_timeout: setup.approval_timeout },
             );
-            info!("node {alias} is online");
+            info!("registered with the edge as {alias}");
             (self.watcher)(Activity::Online { alias });
             self.welcome = None;
             return;

@@ -99,6 +99,10 @@ impl Commands<'_> {
                             drop(open.insert(id, format!("{tool} {input}")))
                         }
                         Body::ApprovalResult { id, .. } => drop(open.remove(&id)),
+                        body if body.is_ending() => {
+                            open.clear();
+                            return Ok(());
+                        }
                         _ => {}
                     }
                 }
@@ -143,7 +147,8 @@ impl Commands<'_> {
         self.print(&reply, |_, _| Ok(line(&command)))?;
         if join.parse::<EdgeAccess>().is_ok_and(|edge| edge.is_on_loopback()) {
             self.program.warn(
-                "that address is on loopback; for another machine, give the edge `listen: 0.0.0.0:7700`",
+                "that address is on loopback; for another machine, set `listen: 0.0.0.0:7700` in the edge's \
+                 file, which `iop init` writes and `iop up --config` reads",
             );
         }
         Ok(())

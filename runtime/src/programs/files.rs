@@ -55,7 +55,8 @@ pub(super) fn init(program: &Program, folder: &Path) -> Ending {
     let [edge, node] =
         paths.map(|path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned());
     program.printer.out(text::safe(&format!(
-        "Wrote {edge} and {node}, with a new token. Set `workspace_root` to where agents may work.\n\
+        "Wrote {edge} and {node}, with a new token. Set `workspace_root` to your project's full path:\n\
+         agents work only there, and `iop run` is refused in any other folder.\n\
          Then start both in one:\n  iop up --config {edge}\n\
          or each by itself:\n  iop-edge --config {edge}\n  iop-node --config {node}\n"
     )));

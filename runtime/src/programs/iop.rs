@@ -40,7 +40,7 @@ enum Command {
     /// List the latest runs
     Runs {
         /// How many to list
-        #[arg(short = 'n', long, default_value_t = 20)]
+        #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
         limit: usize,
         /// List those older than this run
         #[arg(long, value_name = "RUN", value_parser = run_id)]

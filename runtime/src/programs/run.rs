@@ -25,7 +25,7 @@ const LAST_REPLY_WAIT: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The prompt. Absent or `-`: read from stdin
+    /// The prompt. Absent: read from stdin. A last word `-` adds stdin to it
     prompt: Vec<String>,
     /// Such as cli/claude, or claude alone [default: the first agent on offer]
     #[arg(short, long, env = "IOP_TARGET")]
@@ -71,6 +71,10 @@ impl Commands<'_> {
         let key = arguments.key.unwrap_or_else(|| self.program.host.random.token());
         let reply = self.submit(&request, &key, &mut view, &mut interrupts).await?;
         let run: Run = parse(&reply)?;
+        if has_unread_input() {
+            view.clear();
+            self.program.warn("stdin was not read; to add it to the prompt, give `-` as the last word");
+        }
         if arguments.detach {
             view.clear();
             return self.print(&reply, |_, _| Ok(text::line(&run.id.0)));
@@ -96,14 +100,18 @@ impl Commands<'_> {
     }
 
     fn prompt(&self, words: &[String]) -> Result<String, Stop> {
-        let prompt = if words.is_empty() || words == ["-"] {
+        let (words, reads_stdin) = match words {
+            [words @ .., last] if last == "-" => (words, true),
+            words => (words, words.is_empty()),
+        };
+        let mut parts = Vec::from_iter((!words.is_empty()).then(|| words.join(" ")));
+        if reads_stdin {
             if std::io::stdin().is_terminal() {
                 self.program.printer.err(Stream::Err.paint().dim("Type the prompt, then Ctrl-D.") + "\n");
             }
-            read_prompt().map_err(Stop::Usage)?
-        } else {
-            words.join(" ")
-        };
+            parts.push(read_prompt().map_err(Stop::Usage)?);
+        }
+        let prompt = parts.join("\n\n");
         if prompt.trim().is_empty() {
             return Err(Stop::Usage("the prompt is empty; give it as an argument, or on stdin".to_owned()));
         }
@@ -247,6 +255,12 @@ impl Commands<'_> {
 
 fn left(id: &RunId) -> Stop {
     Stop::Cancelled(format!("left run {id} as it is; `iop show {id} --follow` picks it up again"))
+}
+
+/// Never waits, since a pipe that a script passes on may stay open and empty.
+fn has_unread_input() -> bool {
+    let stdin = std::io::stdin();
+    !stdin.is_terminal() && rustix::io::ioctl_fionread(&stdin).is_ok_and(|bytes| bytes > 0)
 }
 
 fn read_prompt() -> Result<String, String> {

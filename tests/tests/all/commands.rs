@@ -39,6 +39,10 @@ fn the_prompt_comes_from_words_or_from_stdin() {
     assert_eq!(fleet.iop(&["run", "two", "words"]).success(), "two words\n");
     assert_eq!(fleet.iop(&["run", "--", "-v"]).success(), "-v\n");
     assert_eq!(piped("\u{feff}안녕\n\x1b[1m\r\n".as_bytes()).success(), "안녕\n\x1b[1m\n");
+    assert_eq!(fleet.program("iop", &["run", "review:", "-"]).run(b"diff\n").success(), "review:\n\ndiff\n");
+    let unread = fleet.program("iop", &["run", "review"]).run(b"diff\n");
+    assert_contains(&unread.stderr, "stdin was not read");
+    assert_eq!(unread.success(), "review\n");
     assert_contains(piped(b"\xff").failure(2), "not UTF-8");
     assert_contains(piped(&vec![b'x'; 9 << 20]).failure(2), "over the limit");
 }

@@ -74,7 +74,7 @@ impl<S: Session> Driver for Resident<S> {
         let workspace = &self.profile.site.workspace;
         if job.request.agentic && job.cwd != *workspace {
             let message = format!(
-                "{} is one process that works in {}; leave out `cwd`, or use a profile without `persistent`",
+                "{} is one process that works in {} and no other `cwd`; ask from there, or use a profile without `persistent`",
                 job.request.target,
                 workspace.display()
             );

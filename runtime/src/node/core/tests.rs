@@ -92,7 +92,10 @@ impl World {
     }
 
     fn perform(&mut self) {
-        for effect in self.core.effects(self.now) {
+        let mut effects = self.core.effects(self.now);
+        // The answers to these reach the core after the other effects are performed.
+        effects.sort_by_key(|effect| matches!(effect, Effect::Claim(_) | Effect::Stop(_)));
+        for effect in effects {
             let commit = |writes: Vec<Write>, claims| {
                 self.runtime.block_on(self.store.as_ref().unwrap().commit(writes.into(), claims)).unwrap()
             };

@@ -98,7 +98,7 @@ impl<'a> Turn<'a> {
             _ if all_inside(self.files, &spec.cwd, &edits) => self.process.answer(&id, true),
             Approvals::Edits => {
                 self.process.answer(&id, false);
-                let why = "with `approvals: edits`, only edits inside the working folder are allowed";
+                let why = "with `approvals: edits`, only edits of ordinary files inside the working folder are allowed";
                 self.sink.emit(Body::notice(format!("{tool} was denied: {why}"))).await;
             }
             Approvals::Ask => {

@@ -38,7 +38,8 @@ pub async fn read(profile: &Profile) -> Result<Reading, String> {
     let refusal = match request::ask(profile, quota, &folder).await.map_err(|failure| failure.message)? {
         Reply::Windows(windows) => return Ok(Reading { source: Source::Request, windows, raw: None }),
         Reply::NoPlan => {
-            let raw = format!("{title} is not logged in to a subscription; an API key has no quota to read");
+            let raw =
+                format!("{title} is logged out or uses an API key; only a subscription has a quota to read");
             return Ok(Reading { source: Source::Request, windows: Vec::new(), raw: Some(raw) });
         }
         Reply::Failed(cause) => Some(format!("{title} gave no reading: {cause}")),
