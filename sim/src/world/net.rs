@@ -111,7 +111,8 @@ impl Network {
 
     fn close(&self, id: u64, end: End) {
         if end.is_link {
-            let silence = self.history.now() - end.heard_at;
+            // After a panic, ends are closed when the trace and its clock have been taken.
+            let silence = self.history.now().saturating_sub(end.heard_at);
             self.history.record(Fact::LinkClosed { by: end.owner, node: end.dialler, end: id, silence });
         }
     }
