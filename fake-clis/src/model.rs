@@ -104,6 +104,7 @@ pub struct Turn {
     /// Model requests so far: one, and one more after each call.
     pub requests: u64,
     beats: VecDeque<Beat>,
+    hides_broken_stream: bool,
 }
 
 impl Call {
@@ -125,8 +126,13 @@ impl Turn {
     pub fn start(process: &mut Process, request: Request) -> Self {
         let prompt = request.prompt.clone();
         let markers = Markers(&prompt);
-        let mut turn =
-            Self { prompt: prompt.clone(), text: String::new(), requests: 1, beats: VecDeque::new() };
+        let mut turn = Self {
+            prompt: prompt.clone(),
+            text: String::new(),
+            requests: 1,
+            beats: VecDeque::new(),
+            hides_broken_stream: false,
+        };
         process.begin_turn(markers.has("split"));
 
         let refusal = match process.script.login {
@@ -178,7 +184,7 @@ impl Turn {
     fn plan_answer(&mut self, process: &Process, deltas: Vec<String>) {
         let prompt = self.prompt.clone();
         let markers = Markers(&prompt);
-        if markers.has("drop") {
+        if markers.has("drop") && !self.hides_broken_stream {
             let lost = match process.name.as_str() {
                 "claude" => vec!["part".into(), "ial-".into()],
                 _ => deltas[..deltas.len() / 2].to_vec(),
@@ -250,6 +256,7 @@ impl Turn {
 
     /// Leaves out the text that a broken stream would lose, for output that cannot take text back.
     pub fn hide_broken_stream(&mut self) {
+        self.hides_broken_stream = true;
         if let Some(at) = self.beats.iter().position(|beat| matches!(beat, Beat::Step(Step::Broken))) {
             self.beats.drain(..=at);
         }

@@ -158,6 +158,8 @@ impl Flaw {
             // Quiet is all that tells a plain command's start-up from its first answer.
             Self::SlowStart if profile.ends_in_quiet() => Script { start_delay_ms: 200, ..script },
             Self::SlowStart => Script { start_delay_ms: 2500, ..script },
+            // This is how a plain one-shot says that it has nothing to say.
+            Self::ExitAtStart(0) if profile == Profile::Once => Script { exit_at_start: Some(1), ..script },
             Self::ExitAtStart(code) => Script { exit_at_start: Some(code), ..script },
             Self::DialogAtStart => Script { unknown_dialog: true, ..script },
             Self::LoggedOut | Self::ToolsAnyway if profile.agent().is_none() => script,
