@@ -87,8 +87,9 @@ impl Core {
             Ok(reading) => reading,
             Err(error) => return self.end_probe(id, Some(error)),
         };
-        let (from_run, shows_room) =
-            (reading.source == Source::Run, quota::shows_room(&reading.windows, target));
+        let from_run = reading.source == Source::Run;
+        let is_news = from_run || !self.overtaken_probes.contains(&id);
+        let shows_room = is_news && quota::shows_room(&reading.windows, target);
         if from_run && reading.windows.is_empty() {
             return;
         }
@@ -116,6 +117,7 @@ impl Core {
 
     pub(super) fn end_probe(&mut self, id: AccountId, error: Option<String>) {
         self.timers.cancel(&Timer::Probe(id.clone()));
+        self.overtaken_probes.remove(&id);
         self.probe_errors.extend(error.map(|error| (id.clone(), error)));
         self.effects.probed.push(id);
     }
@@ -137,6 +139,9 @@ impl Core {
         id: &AccountId,
         failure: &Failure,
     ) -> Option<Timestamp> {
+        if self.timers.is_running(&Timer::Probe(id.clone())) {
+            self.overtaken_probes.insert(id.clone());
+        }
         self.change_account(id, |account| {
             account.spent = true;
             account.resets_at = failure.resets_at.filter(|at| *at > now.wall);

@@ -63,6 +63,8 @@ pub struct Core {
     /// By node, then by target.
     accounts: BTreeMap<String, BTreeMap<String, Account>>,
     probe_errors: BTreeMap<AccountId, String>,
+    /// Probes under way that began before their account refused a run, so that their room is old news.
+    overtaken_probes: BTreeSet<AccountId>,
     /// Accounts that have not worked since a run failed there with `auth`, and its message.
     logged_out: BTreeMap<AccountId, String>,
 
@@ -155,6 +157,7 @@ impl Core {
             links: BTreeMap::new(),
             accounts: BTreeMap::new(),
             probe_errors: BTreeMap::new(),
+            overtaken_probes: BTreeSet::new(),
             logged_out: BTreeMap::new(),
             runs: BTreeMap::new(),
             request_bytes: 0,

@@ -1,7 +1,7 @@
 //! Which account gets a run, and what ends one at the edge.
 
 use super::*;
-use crate::edge::RefusalKind;
+use crate::edge::{RefusalKind, UsageQuery};
 use crate::usage::{Reading, Source, Window};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -73,6 +73,23 @@ fn a_logged_out_account_gets_work_only_where_no_other_can_take_it() {
     bench.report(a, &id, 1, &[Body::Start, complete()]);
     let waited = bench.core.open_runs().filter(|(id, _)| bench.run(id).node.as_deref() == Some("a"));
     assert_ne!(waited.count(), 0);
+}
+
+#[test]
+fn a_reading_that_began_before_a_refusal_does_not_undo_it() {
+    let (mut bench, a, _) = Bench::two_accounts();
+    let probe = |bench: &mut Bench| {
+        let query = UsageQuery { node: Some("a".into()), refresh: true, ..UsageQuery::default() };
+        bench.core.probe(bench.now, &query).unwrap();
+    };
+    let id = bench.ask(hi()).id;
+    probe(&mut bench);
+    bench.report(a, &id, 1, &[Body::Start, spent()]);
+    bench.read(a, &[(90.0, None)]);
+    assert_eq!(bench.next_node(), "b");
+    probe(&mut bench);
+    bench.read(a, &[(90.0, None)]);
+    assert_eq!(bench.next_node(), "a");
 }
 
 #[test]
