@@ -52,18 +52,12 @@ fn every_mutant_still_applies() {
             let patch = std::fs::read_to_string(&path).unwrap();
             let file = patch.lines().find_map(|line| line.strip_prefix("--- a/")).unwrap();
             let source = std::fs::read_to_string(sim.join("..").join(file)).unwrap();
-            let removed = patch
-                .lines()
-                .filter(|line| !line.starts_with("---"))
-                .filter_map(|line| line.strip_prefix('-'));
-            let removed: String = removed.flat_map(|line| ["\n", line]).chain(["\n"]).collect();
-            let places = source.matches(&removed).count();
-            assert_eq!(
-                places,
-                1,
-                "{} must replace lines that stand once in {file}; update it",
-                path.display()
-            );
+            for hunk in patch.split("\n@@ ").skip(1) {
+                let removed = hunk.lines().skip(1).filter_map(|line| line.strip_prefix('-'));
+                let removed: String = removed.flat_map(|line| ["\n", line]).chain(["\n"]).collect();
+                let (places, name) = (source.matches(&removed).count(), path.display());
+                assert_eq!(places, 1, "{name} must replace lines that stand once in {file}; update it");
+            }
             patches += 1;
         }
     }
