@@ -123,6 +123,10 @@ pub type DiskWork = Box<dyn FnOnce() + Send>;
 pub trait Disk: Send + Sync {
     /// What SQLite opens for the database at `path`: a file name or a `file:` URI.
     fn database(&self, path: &Path) -> PathBuf;
+    /// Adds zeros to the file until it is this long. Only a real disk gains by it.
+    fn lay_out(&self, _file: &Path, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
     /// Awaited before each write transaction. The simulation delays or fails it here.
     async fn before_commit(&self) -> io::Result<()>;
     /// Runs a write transaction.

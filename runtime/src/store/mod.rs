@@ -18,6 +18,9 @@ use tokio::sync::oneshot;
 
 use crate::host::{Disk, DiskWork, Host};
 
+/// A commit changes a few bytes in each of about ten pages, and syncs them whole.
+const PAGE_BYTES: u32 = 2048;
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot use the data folder {}: {cause}; set `data_dir` to a folder that iop may write", folder.display())]
@@ -53,8 +56,7 @@ struct Schema {
     name: &'static str,
     /// A released migration is never edited.
     migrations: &'static [M<'static>],
-    /// The log starts over at about this length. From then on it is overwritten in place, which
-    /// syncs in half the time that growing it does.
+    /// The log starts over at about this length.
     log_pages: u32,
 }
 
@@ -84,8 +86,9 @@ impl Schema {
 
         let file = self.file(folder);
         let unusable = |cause: StoreError| OpenError::Unusable { file: file.clone(), cause };
+        let log = file.with_extension("db-wal");
         // Asked first, since the first read makes a log.
-        let had_log = host.files.resolve(&file.with_extension("db-wal")).is_ok();
+        let had_log = host.files.resolve(&log).is_ok();
         let database = Database::connect(host, &file).map_err(unusable)?;
         let (found, known) = (database.now(format_version).map_err(unusable)?, self.migrations.len());
         if found > known {
@@ -95,6 +98,9 @@ impl Schema {
             return Err(OpenError::Newer { file, found, known });
         }
         database.migrate(self).map_err(unusable)?;
+        // Overwriting a file syncs in half the time that growing it does. SQLite ignores the zeros,
+        // and does as well without them on a disk that has no room.
+        host.disk.lay_out(&log, (self.log_pages * PAGE_BYTES).into()).ok();
         Ok((database, Lock(lock)))
     }
 }
@@ -112,8 +118,7 @@ impl Database {
 
     fn migrate(&self, schema: &Schema) -> Result<(), StoreError> {
         let migrated = self.now(|connection| {
-            // A commit changes a few bytes in each of about ten pages, and syncs them whole.
-            connection.pragma_update(None, "page_size", 2048)?;
+            connection.pragma_update(None, "page_size", PAGE_BYTES)?;
             connection.pragma_update(None, "wal_autocheckpoint", schema.log_pages)?;
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",

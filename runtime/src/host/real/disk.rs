@@ -1,6 +1,7 @@
 //! Which thread waits for the disk.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use crate::host::{Disk, DiskWork};
 const QUICK: Duration = Duration::from_millis(2);
 /// Short, since every task would wait for a disk that has become slow in the meantime.
 const SOON: Duration = Duration::from_millis(50);
+const BLOCK: [u8; 4096] = [0; _];
 
 #[derive(Default)]
 pub struct RealDisk {
@@ -24,6 +26,15 @@ pub struct RealDisk {
 impl Disk for RealDisk {
     fn database(&self, path: &Path) -> PathBuf {
         path.to_owned()
+    }
+
+    fn lay_out(&self, file: &Path, bytes: u64) -> io::Result<()> {
+        let mut file = File::options().append(true).open(file)?;
+        // A block at a time, since the kernel caches one large write in units that are slow to sync.
+        for _ in (file.metadata()?.len()..bytes).step_by(BLOCK.len()) {
+            file.write_all(&BLOCK)?;
+        }
+        file.sync_data()
     }
 
     async fn before_commit(&self) -> io::Result<()> {
@@ -69,6 +80,16 @@ mod tests {
         }))
         .await;
         committer.recv().unwrap() == thread::current().id()
+    }
+
+    #[test]
+    fn laying_out_a_file_only_adds_to_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [7; 4096]).unwrap();
+        for bytes in [8192, 100] {
+            RealDisk::default().lay_out(file.path(), bytes).unwrap();
+            assert_eq!(std::fs::read(&file).unwrap(), [[7; 4096], [0; 4096]].concat());
+        }
     }
 
     #[tokio::test]
