@@ -64,7 +64,7 @@ impl Call {
 
         // A CLI with tools talks between its calls of them, and only its ending tells which text was
         // the answer. A model API has no tools of its own.
-        let text_is_answer = !run.agentic || run.target.starts_with("provider/");
+        let text_is_answer = !run.agentic || retry::asks_provider(&run);
         let call = Self {
             api,
             run: run.id.clone(),

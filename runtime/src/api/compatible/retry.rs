@@ -32,7 +32,7 @@ pub async fn refuse_if_done(edge: &Edge, request: &Request) -> Result<(), Refusa
 
 async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
     use ErrorKind::*;
-    if run.target.starts_with("provider/") {
+    if asks_provider(run) {
         return Ok(false);
     }
     // What a CLI that was cut short did last may never have been reported.
@@ -47,6 +47,11 @@ async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
         }
     }
     Ok(false)
+}
+
+/// A model API has no tools of its own.
+pub fn asks_provider(run: &Run) -> bool {
+    run.target.starts_with("provider/")
 }
 
 /// One of the CLI's own tools, and not a function of the caller's.

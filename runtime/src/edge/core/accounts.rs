@@ -156,8 +156,7 @@ impl Core {
     }
 
     pub(super) fn is_logged_out(&self, node: &str, target: &Target) -> bool {
-        !self.logged_out.is_empty()
-            && self.logged_out.contains_key(&AccountId { node: node.to_owned(), target: target.name.clone() })
+        self.logged_out.contains_key(&AccountId { node: node.to_owned(), target: target.name.clone() })
     }
 
     pub(super) fn on_completion(&mut self, id: &AccountId, usage: TokenUsage) {

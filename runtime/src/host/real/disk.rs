@@ -1,4 +1,4 @@
-//! Which thread waits for the disk.
+//! The real disk, and which thread waits for it.
 
 use std::fs::File;
 use std::io::{self, Write};
