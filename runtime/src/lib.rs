@@ -2,23 +2,35 @@
 //! dependable service.
 //!
 //! For outside use: [`run`] and [`usage`], whose JSON forms are those of the HTTP API. The other
-//! modules are public for iop's own binaries and simulation, and change without notice.
+//! modules are hidden: they are public only for iop's own binaries and simulation.
 //!
 //! `docs/architecture.md` in the repository has the map of the modules.
 
+#[doc(hidden)]
 pub mod adapter;
+#[doc(hidden)]
 pub mod agent;
+#[doc(hidden)]
 pub mod api;
 mod client;
+#[doc(hidden)]
 pub mod config;
 mod console;
 mod display;
+#[doc(hidden)]
+pub mod domain;
+#[doc(hidden)]
 pub mod edge;
+#[doc(hidden)]
 pub mod host;
+#[doc(hidden)]
 pub mod http;
+#[doc(hidden)]
 pub mod limits;
 mod link;
+#[doc(hidden)]
 pub mod node;
+#[doc(hidden)]
 pub mod programs;
 pub mod run;
 mod store;

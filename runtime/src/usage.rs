@@ -1,4 +1,6 @@
-//! The vocabulary of quota: what is left of an account's plan, and when it resets.
+//! Quota as a client of the HTTP API reads it: what is left of an account's plan, and when it resets.
+//!
+//! Like those of [`run`](crate::run), these types never change.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use iop::run::{Body, Event, NodeStatus, Run, RunId};
+use iop::domain::{Body, Event, NodeStatus, Run, RunId};
 use iop_fake_clis::{Record, Request};
 use ring::digest::{Context, SHA256};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use iop::run::Body;
+use iop::domain::Body;
 
 use crate::history::{Death, Fact, Step, Trace};
 use crate::plan::Plan;

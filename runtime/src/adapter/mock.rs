@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{Adapter, Job, Sink, StartError};
-use crate::run::{Abilities, Body, Completion, Outcome, Target};
+use super::{Adapter, Job, Sink};
+use crate::domain::{Abilities, Body, Completion, Outcome, Target};
 
 pub struct Mock;
 
@@ -14,8 +14,8 @@ pub fn target() -> Target {
 
 #[async_trait]
 impl Adapter for Mock {
-    async fn start(&self) -> Result<Vec<Target>, StartError> {
-        Ok(vec![target()])
+    async fn start(&self) -> Vec<Target> {
+        vec![target()]
     }
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {

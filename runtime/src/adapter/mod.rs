@@ -18,14 +18,15 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::domain::usage::Reading;
+use crate::domain::{Outcome, Request, Target};
 use crate::host::Host;
-use crate::run::{Outcome, Request, Target};
-use crate::usage::Reading;
 
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
-    /// Starts what is long-lived. After a failure, nothing of this adapter is left running.
-    async fn start(&self) -> Result<Vec<Target>, StartError>;
+    /// Starts what is long-lived. A profile that fails is a target with an `error`, and nothing of
+    /// it is left running.
+    async fn start(&self) -> Vec<Target>;
 
     /// Plays one turn, which the target [accepts](Target::accepts). The node has sent `start`, sends
     /// the ending, and keeps the time limit.
@@ -42,7 +43,7 @@ pub(crate) trait Adapter: Send + Sync {
 
 /// The node that adapters work on.
 #[derive(Clone)]
-pub(crate) struct Site {
+pub(crate) struct NodeContext {
     pub host: Host,
     /// It exists, and its links are resolved.
     pub workspace: PathBuf,

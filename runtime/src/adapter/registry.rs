@@ -3,9 +3,9 @@
 use super::cli::{self, Cli};
 use super::mock::{self, Mock};
 use super::provider::{self, Provider};
-use super::{Adapter, Site, StartError};
+use super::{Adapter, NodeContext, StartError};
 use crate::config::{Adapters, NodeSetup};
-use crate::run::Target;
+use crate::domain::Target;
 
 /// What these adapters will offer, as far as that is known before a node has started them.
 pub fn declared_targets(adapters: &Adapters) -> Vec<Target> {
@@ -20,7 +20,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub async fn start(site: &Site, setup: &NodeSetup) -> Result<Self, StartError> {
+    pub async fn start(site: &NodeContext, setup: &NodeSetup) -> Result<Self, StartError> {
         let found = || Adapters { mock: true, cli: cli::agents_on_path(&site.host), provider: Vec::new() };
         let config = setup.adapters.clone().unwrap_or_else(found);
         let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
@@ -35,12 +35,15 @@ impl Registry {
     async fn start_all(adapters: Vec<Box<dyn Adapter>>) -> Result<Self, StartError> {
         let mut registry = Self::default();
         for adapter in adapters {
-            match adapter.start().await {
-                Ok(targets) => registry.started.push((adapter, targets)),
-                Err(error) => {
-                    registry.stop().await;
-                    return Err(error);
-                }
+            let targets = adapter.start().await;
+            let failed = targets.iter().find_map(|target| {
+                let profile = target.name.split_once('/')?.1.to_owned();
+                Some(StartError { profile, reason: target.error.clone()? })
+            });
+            registry.started.push((adapter, targets));
+            if let Some(error) = failed {
+                registry.stop().await;
+                return Err(error);
             }
         }
         Ok(registry)
@@ -71,18 +74,16 @@ mod tests {
 
     use super::*;
     use crate::adapter::{Job, Sink};
-    use crate::run::{Failure, Outcome};
+    use crate::domain::{Failure, Outcome};
 
     struct Logged(&'static str, Arc<Mutex<Vec<String>>>);
 
     #[async_trait::async_trait]
     impl Adapter for Logged {
-        async fn start(&self) -> Result<Vec<Target>, StartError> {
+        async fn start(&self) -> Vec<Target> {
             self.1.lock().unwrap().push(format!("start {}", self.0));
-            match self.0 {
-                "broken" => Err(StartError { profile: self.0.into(), reason: "no".into() }),
-                _ => Ok(Vec::new()),
-            }
+            let error = (self.0 == "broken").then(|| "no".to_owned());
+            vec![Target { name: format!("cli/{}", self.0), error, ..Target::default() }]
         }
 
         async fn run(&self, _: Job, _: &mut Sink) -> Outcome {
@@ -100,6 +101,9 @@ mod tests {
         let adapters =
             ["a", "b", "broken", "c"].map(|name| Box::new(Logged(name, log.clone())) as Box<dyn Adapter>);
         assert_eq!(Registry::start_all(adapters.into()).await.err().unwrap().profile, "broken");
-        assert_eq!(*log.lock().unwrap(), ["start a", "start b", "start broken", "stop b", "stop a"]);
+        assert_eq!(
+            *log.lock().unwrap(),
+            ["start a", "start b", "start broken", "stop broken", "stop b", "stop a"]
+        );
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::domain::usage::Window;
+use crate::domain::{Answer, Body, Finish, Outcome, Request, TokenUsage};
 use crate::limits::UNACKNOWLEDGED_BYTES_MAX;
-use crate::run::{Answer, Body, Finish, Outcome, Request, TokenUsage};
-use crate::usage::Window;
 
 /// Longer text is sent in pieces, so that no frame holds up a link.
 const TEXT_BYTES_MAX: usize = 256 << 10;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::json;
-use crate::run::{ErrorKind, Failure};
+use crate::domain::{ErrorKind, Failure};
 
 /// A failure that a CLI reports. Most give no HTTP status, so its kind is then read from its words.
 pub(super) fn reported(message: &str, status: Option<u16>) -> Failure {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::run::{ErrorKind, Failure, Message, Part, Role};
+use crate::domain::{ErrorKind, Failure, Message, Part, Role};
 
 /// The messages before the turn, and the user's message that starts it.
 pub(super) fn split(history: &[Message], prompt: &str) -> Result<(Vec<Message>, Message), Failure> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Protocol;
-use crate::run::{Approvals, Function};
+use crate::domain::{Approvals, Function};
 
 /// All that is fixed for the life of a process. Two runs with equal specs can use the same one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,7 +116,7 @@ impl Launch {
 
 /// A function of the caller's as MCP describes a tool, which is Codex's form too.
 pub(super) fn tool_of(function: &Function) -> Value {
-    let mut schema = function.parameters.as_object().cloned().unwrap_or_default();
+    let mut schema = function.parameters.to_value().as_object().cloned().unwrap_or_default();
     // The model APIs take a schema with no type, but MCP drops the tool.
     schema.entry("type").or_insert("object".into());
     json!({"name": function.name, "description": function.description, "inputSchema": schema})

@@ -1,7 +1,7 @@
 //! Cuts a CLI's output into the lines that may be JSON objects.
 
+use crate::domain::{ErrorKind, Failure};
 use crate::limits::MIB;
-use crate::run::{ErrorKind, Failure};
 
 pub struct Lines {
     /// The start of a line whose end has not come yet.

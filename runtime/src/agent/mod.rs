@@ -26,8 +26,8 @@ pub use protocol::{Emitter, Output, Permission, Protocol};
 
 use launch::tool_of;
 
+use crate::domain::Failure;
 use crate::limits::MIB;
-use crate::run::Failure;
 
 /// A two-way protocol may echo a whole prompt, escaped, in one line.
 const PROTOCOL_LINE_BYTES_MAX: usize = 16 * MIB;

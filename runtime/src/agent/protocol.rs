@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::run::{Body, Failure, Message, Outcome};
-use crate::usage::Window;
+use crate::domain::usage::Window;
+use crate::domain::{Body, Failure, Message, Outcome};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {

@@ -1,7 +1,7 @@
 //! Text that a CLI may send in pieces, whole, or both, and may start again.
 
 use super::Output;
-use crate::run::Body;
+use crate::domain::Body;
 
 /// Emits each piece of a turn's text and thinking once.
 #[derive(Default)]
@@ -64,5 +64,5 @@ impl Streamed {
 
 /// A call of one of the agent's own tools.
 pub(super) fn tool_call(id: &str, name: &str, input: serde_json::Value) -> Body {
-    Body::ToolCall { id: id.to_owned(), name: name.to_owned(), input, caller: false }
+    Body::ToolCall { id: id.to_owned(), name: name.to_owned(), input, caller: false, provider_state: None }
 }

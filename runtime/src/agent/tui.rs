@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::view::Dialog;
-use crate::run::{Approvals, Failure};
+use crate::domain::{Approvals, Failure};
 
 pub trait Tui: Send + Sync {
     fn looks(&self) -> &'static Looks;

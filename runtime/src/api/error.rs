@@ -6,8 +6,8 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::domain::{ErrorKind, Failure};
 use crate::edge::{Refusal, RefusalKind};
-use crate::run::{ErrorKind, Failure};
 
 /// What `Retry-After` says of a spent quota whose reset nobody knows.
 const UNKNOWN_RESET_SEC: u64 = 300;
@@ -66,12 +66,17 @@ impl ApiError {
 }
 
 impl From<Refusal> for ApiError {
-    fn from(Refusal { kind, message }: Refusal) -> Self {
-        match kind {
+    fn from(refusal: Refusal) -> Self {
+        let message = refusal.to_string();
+        match refusal.kind {
             RefusalKind::Invalid => Self::invalid(message),
             RefusalKind::Unsupported => Self::unsupported(message),
             RefusalKind::NotFound => Self::not_found(message),
             RefusalKind::Conflict => Self::new(StatusCode::CONFLICT, "conflict", message),
+            RefusalKind::Gone => Self::new(StatusCode::GONE, "gone", message),
+            RefusalKind::OutcomeUnknown => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "outcome_unknown", message)
+            }
             RefusalKind::TooLarge => Self::too_large(message),
             RefusalKind::Unavailable => Self {
                 retry: true,

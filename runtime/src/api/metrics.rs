@@ -7,8 +7,8 @@ use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::{Api, ApiError};
+use crate::domain::{self, NodeStatus};
 use crate::edge::Stats;
-use crate::run::{self, NodeStatus};
 
 pub async fn show(State(api): State<Api>) -> Result<impl IntoResponse, ApiError> {
     let text = render(&api.edge.stats().await?, &api.edge.nodes().await?);
@@ -20,7 +20,7 @@ fn render(stats: &Stats, nodes: &[NodeStatus]) -> String {
     let by_node = |value: fn(&NodeStatus) -> u64| {
         nodes.iter().map(|node| (label("node", &node.alias), value(node))).collect()
     };
-    let ended = [run::State::Complete, run::State::Failed, run::State::Cancelled]
+    let ended = [domain::State::Complete, domain::State::Failed, domain::State::Cancelled]
         .map(|state| (label("state", &state.to_string()), stats.ended.get(&state).copied().unwrap_or(0)));
     let families = [
         ("build_info", "The edge's build.", vec![(label("version", crate::VERSION), 1)]),

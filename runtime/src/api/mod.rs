@@ -24,9 +24,9 @@ use tokio_util::sync::CancellationToken;
 use self::compatible::{Anthropic, OpenAi};
 use self::error::ApiError;
 use crate::config::Secret;
+use crate::domain::RunId;
 use crate::edge::Edge;
 use crate::host::{Clock, Host, Listener};
-use crate::run::RunId;
 
 const HEALTH_PATH: &str = "/healthz";
 

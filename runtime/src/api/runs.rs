@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::extract::{self, JsonBody, Path, Query};
 use super::sse::{self, Batch};
 use super::{Api, ApiError, run_header};
+use crate::domain::{RawJson, Request, Run, RunId};
 use crate::edge::Events;
 use crate::limits::RUNS_PAGE_MAX;
-use crate::run::{Request, Run, RunId};
 
 const RUNS_PAGE_DEFAULT: usize = 50;
 
@@ -31,7 +31,7 @@ pub struct NewRun {
     conversation: Option<String>,
     cwd: Option<String>,
     timeout_sec: Option<u32>,
-    metadata: Option<Value>,
+    metadata: Option<RawJson>,
 }
 
 impl From<NewRun> for Request {

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Client, Error, REPLY_BYTES_MAX, RETRY_PAUSE, parse, run_path, through_outage};
 use crate::display::Update;
+use crate::domain::{Event, RunId};
 use crate::http::{Method, sse};
-use crate::run::{Event, RunId};
 
 /// Several of the edge's keep-alives.
 const SILENCE_MAX: Duration = Duration::from_secs(45);

@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::display::Control;
+use crate::domain::{NodeStatus, Run, RunId};
 use crate::host::Host;
 use crate::http::{self, Method, Response, escape};
 use crate::limits::{OUTPUT_BYTES_MAX, PROBE_TIME_MAX};
-use crate::run::{NodeStatus, Run, RunId};
 
 const URL_DEFAULT: &str = "http://127.0.0.1:7701";
 /// JSON may spell one byte with six.

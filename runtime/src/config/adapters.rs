@@ -6,8 +6,8 @@ use std::path::Path;
 use super::fields::{Field, NO_TILDE, Problem, suggest};
 use super::{Adapters, CliProfile, Context, ProviderApi, ProviderProfile};
 use crate::agent::{self, About};
+use crate::domain::Approvals;
 use crate::limits::NAME_BYTES_MAX;
-use crate::run::Approvals;
 
 pub const NAMES: [&str; 3] = ["mock", "cli", "provider"];
 

@@ -116,5 +116,6 @@ fn setup(
         max_idle: max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
         approval_timeout: approval_timeout.seconds(1)?.unwrap_or(default.approval_timeout),
         adapters: (!adapters.is_empty()).then(|| adapters::read(adapters, context)).transpose()?,
+        keep_runs: None,
     })
 }

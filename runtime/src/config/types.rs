@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::run::Approvals;
+use crate::domain::Approvals;
 
 /// A token. It has no `Display`, and its `Debug` hides it, so that it cannot slip into a log.
 #[derive(Clone, PartialEq, Eq)]
@@ -82,6 +82,8 @@ pub struct NodeSetup {
     pub max_idle: u32,
     /// An approval that nobody answers is denied after this long.
     pub approval_timeout: Duration,
+    /// The edge's [`EdgeConfig::keep_runs`], which the edge fills in as it welcomes the node.
+    pub keep_runs: Option<Duration>,
 }
 
 impl Default for NodeSetup {
@@ -93,6 +95,7 @@ impl Default for NodeSetup {
             idle_timeout: Duration::from_secs(600),
             max_idle: 4,
             approval_timeout: Duration::from_secs(300),
+            keep_runs: None,
         }
     }
 }
@@ -125,6 +128,7 @@ pub struct CliProfile {
     pub approvals: Approvals,
     pub builtin_tools: bool,
     pub toolless: bool,
+    pub extra_usage: bool,
 }
 
 impl CliProfile {
@@ -146,6 +150,7 @@ impl CliProfile {
             approvals: Approvals::default(),
             builtin_tools: true,
             toolless: false,
+            extra_usage: false,
         }
     }
 

@@ -5,21 +5,21 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream};
 
 use crate::display::{Control, Update};
+use crate::domain::{Body, Event, RunId};
 use crate::edge::{Edge, Events, Refusal};
-use crate::run::{Body, Event, RunId};
 
 #[async_trait(?Send)]
 impl Control for Edge {
-    async fn run(&self, id: &RunId) -> Result<crate::run::Run, String> {
-        Edge::run(self, id).await.map_err(|refusal| refusal.message)
+    async fn run(&self, id: &RunId) -> Result<crate::domain::Run, String> {
+        Edge::run(self, id).await.map_err(|refusal| refusal.to_string())
     }
 
     async fn cancel(&self, id: &RunId) -> Result<(), String> {
-        Edge::cancel(self, id).await.map(drop).map_err(|refusal| refusal.message)
+        Edge::cancel(self, id).await.map(drop).map_err(|refusal| refusal.to_string())
     }
 
     async fn approve(&self, id: &RunId, approval: &str, allow: bool) -> Result<(), String> {
-        Edge::approve(self, id, approval, allow).await.map_err(|refusal| refusal.message)
+        Edge::approve(self, id, approval, allow).await.map_err(|refusal| refusal.to_string())
     }
 }
 
@@ -41,5 +41,5 @@ pub fn updates<'a>(
             events,
         )))
     };
-    stream::try_unfold(events, next).map(|batch| batch.map_err(|refusal| refusal.message)).boxed_local()
+    stream::try_unfold(events, next).map(|batch| batch.map_err(|refusal| refusal.to_string())).boxed_local()
 }

@@ -17,9 +17,9 @@ use crate::display::text::{self, line};
 use crate::display::{
     Answers, Form, Keyboard, Printer, Stream, View, Watch, Watched, quota, tables, targets,
 };
+use crate::domain::{NodeStatus, Request, Target};
 use crate::edge::{Edge, UsageQuery};
 use crate::host::Host;
-use crate::run::{NodeStatus, Request, Target};
 use command::Command;
 use input::{Input, Line};
 

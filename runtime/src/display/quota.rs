@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::text::{self, line};
 use super::{Paint, Table, targets};
-use crate::usage::{AccountUsage, Window};
+use crate::domain::usage::{AccountUsage, Window};
 
 const BAR_CELLS: usize = 10;
 
@@ -114,7 +114,7 @@ fn clock_time(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::usage::QuotaError;
+    use crate::domain::usage::QuotaError;
 
     #[test]
     fn every_kind_of_account_in_both_forms() {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::text::{self, line};
 use super::{Paint, Table};
-use crate::run::{NodeStatus, Run, State, Target, TokenUsage};
+use crate::domain::{NodeStatus, Run, State, Target, TokenUsage};
 
 const PROMPT_COLUMNS_MIN: usize = 12;
 const PROMPT_COLUMNS_PIPED: usize = 60;

@@ -1,6 +1,6 @@
 //! Which target a person means.
 
-use crate::run::{NodeStatus, Target};
+use crate::domain::{NodeStatus, Target};
 
 /// `name` is `adapter/model`, or the model alone.
 pub fn is_named(target: &Target, name: &str) -> bool {

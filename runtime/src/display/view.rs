@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::text::{self, clip, line, safe};
 use super::{Paint, Printer, Stream};
-use crate::run::{Body, Event, Finish};
+use crate::domain::{Body, Event, Finish};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const ERASE_LINE: &str = "\r\x1b[K";

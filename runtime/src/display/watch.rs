@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::text::line;
 use super::{Answers, View};
-use crate::run::{Body, Event, Failure, Run, RunId};
+use crate::domain::{Body, Event, Failure, Run, RunId};
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// How often a run that has not started is asked what it waits for.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::watch;
 
 use super::Refusal;
-use crate::run::{Event, RunId};
+use crate::domain::{Event, RunId};
 use crate::store::edge::Reader;
 
 /// The end of an open run's history.

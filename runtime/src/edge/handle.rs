@@ -12,11 +12,11 @@ use super::driver::{Desk, Mailbox, Message};
 use super::events::{Events, Tails};
 use super::{Refusal, RefusalKind};
 use crate::config::{EdgeAccess, Secret};
+use crate::domain::usage::AccountUsage;
+use crate::domain::{NodeStatus, Request, Run, RunId, State};
 use crate::host::{Host, Now};
 use crate::limits::RUNS_PAGE_MAX;
-use crate::run::{NodeStatus, Request, Run, RunId, State};
 use crate::store::edge::Reader;
-use crate::usage::AccountUsage;
 
 pub struct Submitted {
     pub run: Run,

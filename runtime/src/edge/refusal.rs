@@ -1,13 +1,17 @@
 //! Why the edge did not do what a client asked.
 
-use crate::run::RunId;
+use crate::domain::{RunId, Unsupported};
 use crate::store::StoreError;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+/// As text it is the cause, then the advice.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub kind: RefusalKind,
-    pub message: String,
+    pub cause: String,
+    /// What the caller can do about it.
+    pub advice: Option<String>,
+    /// The field of the request that is at fault.
+    pub field: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,31 +22,61 @@ pub enum RefusalKind {
     NotFound,
     /// An approval that has its answer, an alias in use, an idempotency key of another request.
     Conflict,
+    /// A cursor into the feed of changes, whose place is no longer kept.
+    Gone,
     TooLarge,
-    /// The queue is full, the store cannot be written, or the edge is stopping.
+    /// The queue is full, the store cannot be used, or the edge is stopping. Nothing was done.
     Unavailable,
+    /// The store failed in such a way that what was asked may have been stored all the same.
+    OutcomeUnknown,
 }
 
 impl RefusalKind {
-    pub(super) fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, message: message.into() }
+    pub fn because(self, cause: impl Into<String>) -> Refusal {
+        Refusal { kind: self, cause: cause.into(), advice: None, field: None }
     }
 }
 
 impl Refusal {
-    pub(super) fn no_run(id: &RunId) -> Self {
-        RefusalKind::NotFound.because(format!("there is no run `{id:.64}`; `iop runs` lists them"))
+    pub fn advise(self, advice: impl Into<String>) -> Self {
+        Self { advice: Some(advice.into()), ..self }
     }
 
-    pub(super) fn stopping() -> Self {
-        RefusalKind::Unavailable.because("the edge is stopping; try again when it is back")
+    pub fn about(self, field: &'static str) -> Self {
+        Self { field: Some(field), ..self }
+    }
+
+    pub fn stopping() -> Self {
+        RefusalKind::Unavailable.because("the edge is stopping").advise("try again when it is back")
+    }
+
+    pub(super) fn no_run(id: &RunId) -> Self {
+        RefusalKind::NotFound.because(format!("there is no run `{id:.64}`")).advise("`iop runs` lists them")
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.advice {
+            Some(advice) => write!(f, "{}; {advice}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl From<Unsupported> for Refusal {
+    fn from(Unsupported { field, cause, advice }: Unsupported) -> Self {
+        RefusalKind::Unsupported.because(cause).advise(advice).about(field)
     }
 }
 
 impl From<&StoreError> for Refusal {
     fn from(error: &StoreError) -> Self {
         RefusalKind::Unavailable
-            .because(format!("the edge's store failed: {error}; check its disk, and try again"))
+            .because(format!("the edge's store failed: {error}"))
+            .advise("check its disk, and try again")
     }
 }
 

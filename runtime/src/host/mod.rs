@@ -112,6 +112,8 @@ pub trait Files: Send + Sync {
     /// even a link is there.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     fn is_folder(&self, path: &Path) -> bool;
+    /// The paths of what is directly inside a folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     /// Holds `path` until the result is dropped or the process ends. `WouldBlock` if another does.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 }
@@ -133,8 +135,9 @@ pub trait Disk: Send + Sync {
     async fn commit(&self, work: DiskWork) {
         self.blocking(work).await;
     }
-    /// Awaited between a commit and whatever follows from it. The simulation can crash here.
-    async fn after_commit(&self);
+    /// Awaited between a commit and whatever follows from it. The simulation can crash here, or fail a
+    /// commit that did land.
+    async fn after_commit(&self) -> io::Result<()>;
     /// Runs work that may block, without holding up other tasks.
     async fn blocking(&self, work: DiskWork);
 }

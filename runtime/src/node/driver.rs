@@ -18,11 +18,11 @@ use super::work::{Workshop, scratch_dir};
 use super::{Activity, NodeError, dialer};
 use crate::adapter::{ConversationTable, Decision, Report, Sink};
 use crate::config::{NodeConfig, NodeSetup};
+use crate::domain::AttemptId;
+use crate::domain::usage::{Reading, Source};
 use crate::host::Host;
-use crate::run::AttemptId;
 use crate::store::node::NodeStore;
 use crate::timers::sleep_until;
-use crate::usage::{Reading, Source};
 use crate::wire::{Dispatch, FromEdge, FromNode};
 
 /// Messages handled before effects are performed, so that a noisy CLI starves nothing.

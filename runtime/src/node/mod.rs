@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::adapter::StartError;
 use crate::config::NodeConfig;
+use crate::domain::{Body, Request};
 use crate::host::Host;
-use crate::run::{Body, Request};
 use crate::store::OpenError;
 
 /// What a node tells whoever watches it.

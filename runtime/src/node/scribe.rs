@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::core::Input;
 use super::driver::{Mailbox, Message};
-use crate::run::AttemptId;
+use crate::domain::AttemptId;
 use crate::store::node::{NodeStore, Write};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);

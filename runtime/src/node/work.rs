@@ -11,19 +11,19 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::NodeError;
-use crate::adapter::{ConversationTable, Decision, Job, Registry, Sink, Site};
+use crate::adapter::{ConversationTable, Decision, Job, NodeContext, Registry, Sink};
 use crate::config::NodeSetup;
+use crate::domain::usage::Reading;
+use crate::domain::{ErrorKind, Failure, Outcome, Target};
 use crate::host::Host;
 use crate::limits::{PROBE_TIME_MAX, STOP_GRACE};
-use crate::run::{ErrorKind, Failure, Outcome, Target};
-use crate::usage::Reading;
 use crate::wire::Dispatch;
 
 pub struct Workshop {
     pub setup: NodeSetup,
     /// Its runs and probes.
     pub tasks: TaskTracker,
-    site: Site,
+    site: NodeContext,
     registry: Registry,
 }
 
@@ -49,7 +49,7 @@ impl Workshop {
         let path = data_dir.join(&setup.workspace_root);
         let workspace = open(&path).map_err(|cause| NodeError::Workspace { path, cause })?;
         let (state_dir, scratch_dir) = (own(data_dir.join("state"))?, own(scratch_dir(&data_dir))?);
-        let site = Site { host, workspace, state_dir, scratch_dir, conversations };
+        let site = NodeContext { host, workspace, state_dir, scratch_dir, conversations };
         let registry = Registry::start(&site, &setup).await?;
         Ok(Self { setup, tasks: TaskTracker::new(), site, registry })
     }
@@ -110,7 +110,7 @@ impl Workshop {
     }
 
     fn folder(&self, cwd: Option<&str>) -> Result<PathBuf, Failure> {
-        let Site { host, workspace, .. } = &self.site;
+        let NodeContext { host, workspace, .. } = &self.site;
         let Some(cwd) = cwd else { return Ok(workspace.clone()) };
         let why = match host.files.resolve(&workspace.join(cwd)) {
             Ok(path) if !path.starts_with(workspace) => "is outside the workspace".to_owned(),

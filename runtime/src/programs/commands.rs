@@ -12,10 +12,10 @@ use crate::client::{self, Client, Fleet, approval_path, parse, run_path};
 use crate::config::EdgeAccess;
 use crate::display::text::{self, line};
 use crate::display::{Form, Paint, Stream, Update, View, quota, tables};
+use crate::domain::usage::AccountUsage;
+use crate::domain::{Body, Run, RunId, State};
 use crate::http::escape;
 use crate::limits::STOP_GRACE;
-use crate::run::{Body, Run, RunId, State};
-use crate::usage::AccountUsage;
 
 /// A stream of events does not say when it has caught up, so this much quiet has to.
 const CAUGHT_UP_AFTER: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use clap_complete::Shell;
 use super::commands::Commands;
 use super::{Ending, Program, Stop, doctor, files, run, up};
 use crate::client::Client;
-use crate::run::RunId;
+use crate::domain::RunId;
 
 const AFTER_HELP: &str = "\
 Start with `iop up` in a project's folder; then `iop run hello` works in another terminal.

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Ending, Program, Signals, Stop, logs};
 use crate::config::{self, EdgeAccess, NodeConfig};
 use crate::display::{Printer, Stream, text};
+use crate::domain::Body;
 use crate::node::{self, Activity};
-use crate::run::Body;
 
 const PROMPT_COLUMNS: usize = 500;
 

@@ -14,8 +14,8 @@ use super::iop::Format;
 use super::{Ending, Stop, files};
 use crate::client::{Fleet, START_WAIT, parse, persist, run_path, through_outage};
 use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
+use crate::domain::{ErrorKind, Run, RunId};
 use crate::limits::{MIB, PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
-use crate::run::{ErrorKind, Run, RunId};
 
 /// How long a fleet that offers nothing yet is waited for.
 const FIRST_TARGET_WAIT: Duration = Duration::from_secs(60);

@@ -36,35 +36,3 @@ impl Answer {
         if self.before_tool && finish != Finish::ToolCalls { "" } else { &self.text }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn after(bodies: &[Body]) -> Answer {
-        let mut answer = Answer::default();
-        bodies.iter().for_each(|body| answer.apply(body));
-        answer
-    }
-
-    fn tool() -> Body {
-        Body::ToolResult { id: "1".into(), output: String::new(), failed: false }
-    }
-
-    #[test]
-    fn a_reset_withdraws_the_text() {
-        assert_eq!(
-            after(&[Body::delta("a"), Body::Reset, Body::delta("b"), Body::delta("c")]).so_far(),
-            "bc"
-        );
-    }
-
-    #[test]
-    fn text_between_tools_is_no_answer_but_survives_a_failure() {
-        let answer = after(&[Body::delta("let me look"), tool(), Body::Reset]);
-        assert_eq!(answer.completed(Finish::Stop), "");
-        assert_eq!(answer.completed(Finish::ToolCalls), "let me look");
-        assert_eq!(answer.so_far(), "let me look");
-        assert_eq!(after(&[Body::delta("a"), tool(), Body::delta("b")]).completed(Finish::Stop), "b");
-    }
-}

@@ -101,37 +101,6 @@ impl Body {
             Self::Error(_) => "error",
         }
     }
-
-    /// What this counts for against the limits. Even an empty event has a cost.
-    pub(crate) fn size_bytes(&self) -> usize {
-        const OVERHEAD: usize = 32;
-        OVERHEAD
-            + match self {
-                Self::Start | Self::Reset => 0,
-                Self::Delta { text } | Self::Thinking { text } | Self::Complete { text, .. } => text.len(),
-                Self::ToolCall { id, name, input, .. } | Self::Approval { id, tool: name, input } => {
-                    id.len() + name.len() + input.to_string().len()
-                }
-                Self::ToolResult { id, output, .. } => id.len() + output.len(),
-                Self::ApprovalResult { id, .. } => id.len(),
-                Self::Notice { message } | Self::Error(Failure { message, .. }) => message.len(),
-            }
-    }
-
-    /// Appends `next` if both are text of one kind and this one is still small; else gives it back.
-    pub(crate) fn absorb(&mut self, next: Self) -> Option<Self> {
-        const MERGED_BYTES_MAX: usize = 64 << 10;
-        match (self, next) {
-            (Self::Delta { text }, Self::Delta { text: more })
-            | (Self::Thinking { text }, Self::Thinking { text: more })
-                if text.len() < MERGED_BYTES_MAX =>
-            {
-                text.push_str(&more);
-                None
-            }
-            (_, next) => Some(next),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

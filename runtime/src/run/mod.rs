@@ -1,4 +1,7 @@
-//! The vocabulary of a run: what is asked, what happens, and how it ends.
+//! A run as a client of the HTTP API reads it: what is asked, what happens, and how it ends.
+//!
+//! These types never change, so a program may build and match them whole. A reply may have further
+//! fields, which they skip.
 
 mod answer;
 mod event;
@@ -9,7 +12,6 @@ mod target;
 pub use answer::Answer;
 pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
 pub use failure::{ErrorKind, Failure};
-pub(crate) use request::is_too_deep;
 pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
 pub use target::{Abilities, Approvals, NodeStatus, Target};
 
@@ -91,27 +93,4 @@ pub struct Run {
     /// What a queued run waits for, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
-}
-
-impl Run {
-    pub(crate) fn queued(id: RunId, request: &Request, created_at: Timestamp) -> Self {
-        Self {
-            id,
-            state: State::Queued,
-            target: request.target.clone(),
-            node: None,
-            agentic: request.agentic,
-            conversation: request.conversation.clone(),
-            prompt: request.prompt.clone(),
-            text: String::new(),
-            finish: None,
-            error: None,
-            usage: None,
-            metadata: request.metadata.clone(),
-            created_at,
-            started_at: None,
-            ended_at: None,
-            waiting_for: None,
-        }
-    }
 }

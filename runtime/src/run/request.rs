@@ -1,11 +1,11 @@
-//! What a client asks for. Its JSON form is what the edge stores, so a new field needs a default.
+//! What a client asks for.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::limits::{JSON_DEPTH_MAX, TIMEOUT_SEC_DEFAULT};
+use crate::limits::TIMEOUT_SEC_DEFAULT;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -74,59 +74,6 @@ impl Request {
     pub fn is_plain(&self) -> bool {
         self.agentic && self.conversation.is_none() && self.history.is_empty() && self.functions.is_empty()
     }
-
-    /// True where it asks for what only a model API can do.
-    pub(crate) fn needs_model_api(&self) -> bool {
-        self.tool_choice != ToolChoice::Auto
-            || self.response_schema.is_some()
-            || self.parts().any(|part| matches!(part, Part::Image { .. }))
-    }
-
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
-        self.history.iter().flat_map(|message| &message.parts)
-    }
-
-    /// Every value whose shape is the caller's own.
-    pub(crate) fn free_json(&self) -> impl Iterator<Item = &Value> {
-        let inputs = self.parts().filter_map(|part| match part {
-            Part::Call { input, .. } => Some(input),
-            _ => None,
-        });
-        let schemas = self.functions.iter().map(|function| &function.parameters);
-        inputs.chain(schemas).chain(&self.response_schema).chain(&self.metadata)
-    }
-
-    /// The bytes that are meant for the model.
-    pub(crate) fn size_bytes(&self) -> usize {
-        let json = |value: &Value| value.to_string().len();
-        let parts = self.parts().map(|part| match part {
-            Part::Text { text } | Part::Image { url: text } => text.len(),
-            Part::Call { id, name, input } => id.len() + name.len() + json(input),
-            Part::Result { id, output, .. } => id.len() + output.len(),
-        });
-        let functions =
-            self.functions.iter().map(|f| f.name.len() + f.description.len() + json(&f.parameters));
-        let texts =
-            [&self.prompt].into_iter().chain(&self.system).chain(&self.cwd).chain(&self.sampling.stop);
-        texts
-            .map(String::len)
-            .chain(parts)
-            .chain(functions)
-            .chain(self.response_schema.iter().map(json))
-            .sum()
-    }
-}
-
-/// Such a value could be stored, and then not be read back.
-pub(crate) fn is_too_deep(value: &Value) -> bool {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    depth(value) > JSON_DEPTH_MAX
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

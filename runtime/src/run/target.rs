@@ -41,7 +41,11 @@ impl Target {
     /// Refuses what this target cannot honour, naming the field that asks for it.
     pub fn accepts(&self, request: &Request) -> Result<(), Failure> {
         let can = self.abilities;
-        let has_image = request.parts().any(|part| matches!(part, Part::Image { .. }));
+        let has_image = request
+            .history
+            .iter()
+            .flat_map(|message| &message.parts)
+            .any(|part| matches!(part, Part::Image { .. }));
         let why = if !request.agentic && !can.chat {
             "cannot serve a chat turn (`agentic: false`): iop does not know its command, so it cannot \
              turn its tools off. Set the profile's `agent`, or `toolless: true` if it has no tools"

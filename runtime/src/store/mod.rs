@@ -166,7 +166,7 @@ impl Database {
         let (job, result) = self.job(transact);
         self.disk.commit(job).await;
         let result = result.await.map_err(io::Error::other)??;
-        self.disk.after_commit().await;
+        self.disk.after_commit().await?;
         Ok(result)
     }
 }

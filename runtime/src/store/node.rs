@@ -7,8 +7,8 @@ use rusqlite::{Connection, params};
 use rusqlite_migration::M;
 
 use super::{Database, Json, Lock, OpenError, Schema, StoreError, execute, json, select, select_one};
+use crate::domain::{AttemptId, Body, RunId, State};
 use crate::host::Host;
-use crate::run::{AttemptId, Body, RunId, State};
 
 const SCHEMA: Schema =
     Schema { name: "node", migrations: &[M::up(include_str!("migrations/node-1.sql"))], log_pages: 100 };

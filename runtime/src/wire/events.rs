@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::pb::{self, event::Kind};
 use super::{json, time};
-use crate::run::{Body, ErrorKind, Failure, TokenUsage};
-use crate::usage::{Reading, Source, Window};
+use crate::domain::usage::{Reading, Source, Window};
+use crate::domain::{Body, ErrorKind, Failure, TokenUsage};
 
 impl From<Body> for pb::Event {
     fn from(body: Body) -> Self {
@@ -14,15 +14,22 @@ impl From<Body> for pb::Event {
             Body::Delta { text } => Kind::Delta(text),
             Body::Reset => Kind::Reset(pb::Empty {}),
             Body::Thinking { text } => Kind::Thinking(text),
-            Body::ToolCall { id, name, input, caller } => {
-                Kind::ToolCall(pb::ToolCall { id, name, input_json: input.to_string(), caller })
-            }
+            Body::ToolCall { id, name, input, caller, provider_state } => Kind::ToolCall(pb::ToolCall {
+                id,
+                name,
+                input_json: input.to_string(),
+                caller,
+                provider_state,
+            }),
             Body::ToolResult { id, output, failed } => {
                 Kind::ToolResult(pb::ToolResult { id, output, failed })
             }
-            Body::Approval { id, tool, input } => {
-                Kind::Approval(pb::ToolCall { id, name: tool, input_json: input.to_string(), caller: false })
-            }
+            Body::Approval { id, tool, input } => Kind::Approval(pb::ToolCall {
+                id,
+                name: tool,
+                input_json: input.to_string(),
+                ..pb::ToolCall::default()
+            }),
             Body::ApprovalResult { id, allowed } => Kind::ApprovalResult(pb::ApprovalResult { id, allowed }),
             Body::Notice { message } => Kind::Notice(message),
             Body::Complete { text: _, finish, usage } => Kind::Complete(pb::Complete {
@@ -31,10 +38,11 @@ impl From<Body> for pb::Event {
                 output_tokens: usage.output_tokens,
                 estimated: usage.estimated,
             }),
-            Body::Error(Failure { kind, message, resets_at }) => Kind::Error(pb::Error {
+            Body::Error(Failure { kind, message, resets_at, code }) => Kind::Error(pb::Error {
                 kind: kind.to_string(),
                 message,
                 resets_at_ms: resets_at.map(|at| at.as_millisecond()),
+                code: code.map(|code| code.to_string()),
             }),
         };
         Self { kind: Some(kind) }
@@ -53,8 +61,8 @@ impl From<pb::Event> for Body {
             Some(Kind::Delta(text)) => Self::Delta { text },
             Some(Kind::Reset(_)) => Self::Reset,
             Some(Kind::Thinking(text)) => Self::Thinking { text },
-            Some(Kind::ToolCall(pb::ToolCall { id, name, input_json, caller })) => {
-                Self::ToolCall { id, name, input: input(input_json), caller }
+            Some(Kind::ToolCall(pb::ToolCall { id, name, input_json, caller, provider_state })) => {
+                Self::ToolCall { id, name, input: input(input_json), caller, provider_state }
             }
             Some(Kind::ToolResult(pb::ToolResult { id, output, failed })) => {
                 Self::ToolResult { id, output, failed }
@@ -77,6 +85,7 @@ impl From<pb::Event> for Body {
                 kind: error.kind.parse().unwrap_or(ErrorKind::Agent),
                 message: error.message,
                 resets_at: time(error.resets_at_ms),
+                code: error.code.and_then(|code| code.parse().ok()),
             }),
         }
     }

@@ -8,7 +8,7 @@ use prost::Message;
 use super::pb::{self, from_edge, from_node};
 use super::{Dispatch, Events, Frame, FromEdge, FromNode, Hello, Malformed, events};
 use crate::config::Secret;
-use crate::run::{AttemptId, RunId};
+use crate::domain::{AttemptId, RunId};
 
 impl Frame for FromNode {
     fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
@@ -17,9 +17,10 @@ impl Frame for FromNode {
             Self::Hello(Hello { protocol, token, store_id, version }) => {
                 Kind::Hello(pb::Hello { protocol, token: token.0, store_id, version })
             }
-            Self::Ready { targets, attempts } => Kind::Ready(pb::Ready {
+            Self::Ready { targets, attempts, capabilities } => Kind::Ready(pb::Ready {
                 targets: targets.into_iter().map(Into::into).collect(),
                 attempts: attempts.into_iter().map(Into::into).collect(),
+                capabilities: capabilities.iter().map(ToString::to_string).collect(),
             }),
             Self::StartFailed(message) => Kind::StartFailed(message),
             Self::Leaving => Kind::Leaving(pb::Empty {}),
@@ -30,6 +31,7 @@ impl Frame for FromNode {
                 session,
             }),
             Self::Usage { target, reading } => Kind::Usage(events::usage(target, reading)),
+            Self::FoldersCompared { id, same } => Kind::FoldersCompared(pb::FoldersCompared { id, same }),
         });
         put(&pb::FromNode { kind: Some(kind) }, buffer);
     }
@@ -44,6 +46,7 @@ impl Frame for FromNode {
             Some(Kind::Ready(ready)) => Self::Ready {
                 targets: ready.targets.into_iter().map(Into::into).collect(),
                 attempts: ready.attempts.into_iter().map(Into::into).collect(),
+                capabilities: ready.capabilities.iter().filter_map(|name| name.parse().ok()).collect(),
             },
             Some(Kind::StartFailed(message)) => Self::StartFailed(message),
             Some(Kind::Leaving(_)) => Self::Leaving,
@@ -53,6 +56,9 @@ impl Frame for FromNode {
                 bodies: frame.events.into_iter().map(Into::into).collect(),
                 session: frame.session,
             }),
+            Some(Kind::FoldersCompared(pb::FoldersCompared { id, same })) => {
+                Self::FoldersCompared { id, same }
+            }
             Some(Kind::Usage(usage)) => {
                 Self::Usage { target: usage.target.clone(), reading: events::reading(usage) }
             }
@@ -83,6 +89,9 @@ impl Frame for FromEdge {
                 Kind::Decision(pb::Decision { attempt: Some(attempt.into()), approval, allow })
             }
             Self::Probe { target } => Kind::Probe(target),
+            Self::CompareFolders { id, first, second } => {
+                Kind::CompareFolders(pb::CompareFolders { id, first, second })
+            }
         });
         put(&pb::FromEdge { kind: Some(kind) }, buffer);
     }
@@ -111,6 +120,9 @@ impl Frame for FromEdge {
                 Self::Decision { attempt: required(attempt)?.into(), approval, allow }
             }
             Some(Kind::Probe(target)) => Self::Probe { target },
+            Some(Kind::CompareFolders(pb::CompareFolders { id, first, second })) => {
+                Self::CompareFolders { id, first, second }
+            }
         }))
     }
 }

@@ -12,24 +12,26 @@ mod pb {
     include!(concat!(env!("OUT_DIR"), "/iop.link.rs"));
 }
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 
 use crate::config::{NodeSetup, Secret};
-use crate::run::{AttemptId, Body, Request, Target};
-use crate::usage::Reading;
+use crate::domain::usage::Reading;
+use crate::domain::{AttemptId, Body, Capability, Request, Target};
 
 pub const PROTOCOL_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FromNode {
     Hello(Hello),
-    Ready { targets: Vec<Target>, attempts: Vec<AttemptId> },
+    Ready { targets: Vec<Target>, attempts: Vec<AttemptId>, capabilities: BTreeSet<Capability> },
     StartFailed(String),
     Leaving,
     Events(Events),
     Usage { target: String, reading: Result<Reading, String> },
+    FoldersCompared { id: u64, same: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +45,7 @@ pub enum FromEdge {
     Cancel(AttemptId),
     Decision { attempt: AttemptId, approval: String, allow: bool },
     Probe { target: String },
+    CompareFolders { id: u64, first: Option<String>, second: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +92,7 @@ impl Malformed {
     }
 }
 
-fn json(text: &str) -> Result<serde_json::Value, Malformed> {
+fn json<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Malformed> {
     serde_json::from_str(text).map_err(Malformed::because)
 }
 

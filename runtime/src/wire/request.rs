@@ -2,7 +2,7 @@
 
 use super::pb::{self, part::Kind, request::ToolChoice as Choice};
 use super::{Malformed, json};
-use crate::run::{Function, Message, Part, Request, Sampling, ToolChoice};
+use crate::domain::{Function, Message, Part, Request, Sampling, ToolChoice};
 
 impl From<Request> for pb::Request {
     fn from(request: Request) -> Self {
@@ -81,9 +81,13 @@ impl From<Part> for pb::Part {
         let kind = match part {
             Part::Text { text } => Kind::Text(text),
             Part::Image { url } => Kind::ImageUrl(url),
-            Part::Call { id, name, input } => {
-                Kind::Call(pb::ToolCall { id, name, input_json: input.to_string(), caller: true })
-            }
+            Part::Call { id, name, input, provider_state } => Kind::Call(pb::ToolCall {
+                id,
+                name,
+                input_json: input.to_string(),
+                caller: true,
+                provider_state,
+            }),
             Part::Result { id, output, failed } => Kind::Result(pb::ToolResult { id, output, failed }),
         };
         Self { kind: Some(kind) }
@@ -97,7 +101,9 @@ impl TryFrom<pb::Part> for Part {
         Ok(match part.kind.ok_or_else(|| Malformed::because("a message has an unknown kind of part"))? {
             Kind::Text(text) => Self::Text { text },
             Kind::ImageUrl(url) => Self::Image { url },
-            Kind::Call(call) => Self::Call { id: call.id, name: call.name, input: json(&call.input_json)? },
+            Kind::Call(pb::ToolCall { id, name, input_json, provider_state, caller: _ }) => {
+                Self::Call { id, name, input: json(&input_json)?, provider_state }
+            }
             Kind::Result(pb::ToolResult { id, output, failed }) => Self::Result { id, output, failed },
         })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Malformed;
 use super::pb::{self, cli_profile::Variable};
 use crate::config::{Adapters, CliProfile, NodeSetup, ProviderApi, ProviderProfile};
-use crate::run::{Abilities, Target};
+use crate::domain::{Abilities, Target};
 
 fn milliseconds(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
@@ -30,6 +30,7 @@ impl From<NodeSetup> for pb::Welcome {
             idle_timeout_ms: milliseconds(setup.idle_timeout),
             max_idle: setup.max_idle,
             approval_timeout_ms: milliseconds(setup.approval_timeout),
+            keep_runs_ms: setup.keep_runs.map(milliseconds),
         }
     }
 }
@@ -52,6 +53,7 @@ impl TryFrom<pb::Welcome> for NodeSetup {
             idle_timeout: duration(welcome.idle_timeout_ms),
             max_idle: welcome.max_idle,
             approval_timeout: duration(welcome.approval_timeout_ms),
+            keep_runs: welcome.keep_runs_ms.map(Duration::from_millis),
         })
     }
 }
@@ -74,6 +76,7 @@ impl From<CliProfile> for pb::CliProfile {
             approvals: profile.approvals.to_string(),
             builtin_tools: profile.builtin_tools,
             toolless: profile.toolless,
+            extra_usage: profile.extra_usage,
         }
     }
 }
@@ -97,6 +100,7 @@ impl From<pb::CliProfile> for CliProfile {
             terminal: profile.terminal,
             builtin_tools: profile.builtin_tools,
             toolless: profile.toolless,
+            extra_usage: profile.extra_usage,
         }
     }
 }
@@ -128,7 +132,9 @@ impl TryFrom<pb::ProviderProfile> for ProviderProfile {
 }
 
 impl From<Target> for pb::Target {
-    fn from(Target { name, serves, model, cli_version, abilities }: Target) -> Self {
+    fn from(
+        Target { name, serves, model, cli_version, abilities, login, extra_usage, error }: Target,
+    ) -> Self {
         let Abilities { chat, conversations, functions, model_api, shared_process, quota } = abilities;
         Self {
             name,
@@ -141,6 +147,9 @@ impl From<Target> for pb::Target {
             model_api,
             shared_process,
             quota,
+            login,
+            extra_usage,
+            error,
         }
     }
 }
@@ -149,7 +158,7 @@ impl From<pb::Target> for Target {
     fn from(target: pb::Target) -> Self {
         let pb::Target { chat, conversations, functions, model_api, shared_process, quota, .. } = target;
         let abilities = Abilities { chat, conversations, functions, model_api, shared_process, quota };
-        let pb::Target { name, serves, model, cli_version, .. } = target;
-        Self { name, serves, model, cli_version, abilities }
+        let pb::Target { name, serves, model, cli_version, login, extra_usage, error, .. } = target;
+        Self { name, serves, model, cli_version, abilities, login, extra_usage, error }
     }
 }

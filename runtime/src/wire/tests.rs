@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::*;
 use crate::config::{Adapters, CliProfile, ProviderApi, ProviderProfile};
-use crate::run::{
+use crate::domain::usage::{Source, Window};
+use crate::domain::{
     Abilities, Approvals, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
     TokenUsage, ToolChoice,
 };
-use crate::usage::{Source, Window};
 
 fn attempt() -> AttemptId {
     AttemptId { run: RunId("r".into()), number: 2 }
@@ -43,7 +43,7 @@ fn from_edge() -> Vec<FromEdge> {
     let parts = vec![
         Part::Text { text: "안녕".into() },
         Part::Image { url: "data:".into() },
-        Part::Call { id: "c".into(), name: "f".into(), input: json!({"a": 1}) },
+        Part::Call { id: "c".into(), name: "f".into(), input: json!({"a": 1}).into(), provider_state: None },
         Part::Result { id: "c".into(), output: "o".into(), failed: true },
     ];
     let request = Request {
@@ -53,9 +53,9 @@ fn from_edge() -> Vec<FromEdge> {
         cwd: some("d"),
         timeout_sec: Some(7),
         history: vec![Message { role: Role::Assistant, parts }],
-        functions: vec![Function { name: "f".into(), description: "d".into(), parameters: json!({}) }],
+        functions: vec![Function { name: "f".into(), description: "d".into(), parameters: json!({}).into() }],
         tool_choice: ToolChoice::Function("f".into()),
-        response_schema: Some(json!({"type": "object"})),
+        response_schema: Some(json!({"type": "object"}).into()),
         response_strict: true,
         sampling: Sampling {
             max_tokens: Some(5),
@@ -90,7 +90,13 @@ fn from_node() -> Vec<FromNode> {
         Body::delta("d"),
         Body::Reset,
         Body::Thinking { text: "t".into() },
-        Body::ToolCall { id: "1".into(), name: "f".into(), input: json!([1]), caller: true },
+        Body::ToolCall {
+            id: "1".into(),
+            name: "f".into(),
+            input: json!([1]),
+            caller: true,
+            provider_state: None,
+        },
         Body::ToolResult { id: "1".into(), output: "o".into(), failed: true },
         Body::Approval { id: "2".into(), tool: "Bash".into(), input: json!({}) },
         Body::ApprovalResult { id: "2".into(), allowed: true },
@@ -105,6 +111,7 @@ fn from_node() -> Vec<FromNode> {
         model: some("m"),
         cli_version: some("1"),
         abilities,
+        ..Target::default()
     };
     let window = Window {
         label: "l".into(),
@@ -122,7 +129,7 @@ fn from_node() -> Vec<FromNode> {
             store_id: "s".into(),
             version: "v".into(),
         }),
-        FromNode::Ready { targets: vec![target], attempts: vec![attempt()] },
+        FromNode::Ready { targets: vec![target], attempts: vec![attempt()], capabilities: [].into() },
         FromNode::StartFailed("why".into()),
         FromNode::Leaving,
         FromNode::Events(Events { attempt: attempt(), first_seq: 5, bodies, session: some("s") }),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use iop::run::ErrorKind;
+use iop::domain::ErrorKind;
 
 use super::evidence::{Attempt, Evidence, Moment, Spell, Story};
 use super::{Finding, require};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use iop::domain::Body;
 use iop::limits::STOP_GRACE;
-use iop::run::Body;
 use iop_fake_clis::Role;
 
 use super::evidence::{Evidence, Moment, Story};

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
+use iop::domain::{Body, ErrorKind, Failure};
 use iop::limits::STOP_GRACE;
-use iop::run::{Body, ErrorKind, Failure};
 
 use super::evidence::{Attempt, Evidence, Moment, Story};
 use super::{Finding, require};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iop::run::{Body, Event, Failure};
+use iop::domain::{Body, Event, Failure};
 use iop_fake_clis::Request;
 
 use crate::history::{Fact, Pid, Stage, Step, Trace};
@@ -39,7 +39,7 @@ pub struct Story<'a> {
     pub number: usize,
     pub order: &'a Order,
     pub quirk: Option<Quirk>,
-    pub request: iop::run::Request,
+    pub request: iop::domain::Request,
     pub steps: Vec<(Moment, &'a Step)>,
     /// As the edge stored them.
     pub events: Vec<(Moment, &'a Event)>,

@@ -1,6 +1,6 @@
 //! The checker. It reads a finished trace, and shares no logic with the runtime but [`Answer`].
 //!
-//! [`Answer`]: iop::run::Answer
+//! [`Answer`]: iop::domain::Answer
 
 mod accounts;
 mod agents;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use iop::run::{Answer, Body, ErrorKind, Event, State};
+use iop::domain::{Answer, Body, ErrorKind, Event, State};
 
 use super::evidence::{Evidence, Moment, Story};
 use super::{Finding, require};

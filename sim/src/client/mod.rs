@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use iop::domain::usage::AccountUsage;
+use iop::domain::{NodeStatus, Run};
 use iop::host::Net;
 use iop::http::{self, Method, Response};
 use iop::limits::PROBE_TIME_MAX;
-use iop::run::{NodeStatus, Run};
-use iop::usage::AccountUsage;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};

@@ -1,8 +1,8 @@
 //! A client of `/v1/runs`: it submits, reads, cancels and answers approvals.
 
 use futures_util::future::join_all;
+use iop::domain::{Body, Event, RunId};
 use iop::http::{Method, escape, sse};
-use iop::run::{Body, Event, RunId};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use iop::config::{Adapters, CliProfile, NodeSetup, ProviderApi, ProviderProfile};
-use iop::run::Approvals;
+use iop::domain::Approvals;
 use iop_fake_clis::Script;
 
 pub const APPROVAL_TIMEOUT: Duration = Duration::from_secs(4);

@@ -13,7 +13,7 @@ pub use order::{Door, Order, Reader, Target, Work};
 
 use std::time::Duration;
 
-use iop::run::Request;
+use iop::domain::Request;
 
 #[derive(Clone, Debug)]
 pub struct Plan {

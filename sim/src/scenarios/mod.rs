@@ -10,7 +10,7 @@ pub use stories::SCENARIOS;
 use std::ops::Range;
 use std::time::Duration;
 
-use iop::run::{Body, ErrorKind};
+use iop::domain::{Body, ErrorKind};
 
 use crate::history::{Fact, Step, Trace};
 use crate::plan::{Fault, Node, Order, Place, Plan, Profile, Quirk, Target, Trouble, Work};

@@ -1,6 +1,6 @@
 //! The scenarios themselves.
 
-use iop::run::ErrorKind::*;
+use iop::domain::ErrorKind::*;
 
 use super::{Scenario, Story, seconds};
 use crate::plan::Agent::*;
@@ -104,7 +104,7 @@ scenarios! {
     fn a_chat_turn_that_has_tools_is_stopped(story) {
         story.node([CLAUDE]);
         story.during(1.0..3.0, Node(0), Flawed(Flaw::ToolsAnyway));
-        story.at(2.0, CLAUDE, SLOW).with(|order| order.chat = true).fails_as(iop::run::ErrorKind::Agent);
+        story.at(2.0, CLAUDE, SLOW).with(|order| order.chat = true).fails_as(iop::domain::ErrorKind::Agent);
     }
 
     fn a_full_disk_refuses_runs_and_loses_none(story) {
@@ -124,7 +124,7 @@ scenarios! {
 
     fn a_line_past_its_limit_fails_one_run(story) {
         story.node([Lines(Codex)]);
-        story.at(2.0, Lines(Codex), Quick).meets(Quirk::Huge(5 << 20)).fails_as(iop::run::ErrorKind::Agent);
+        story.at(2.0, Lines(Codex), Quick).meets(Quirk::Huge(5 << 20)).fails_as(iop::domain::ErrorKind::Agent);
         story.at(3.0, Lines(Codex), Quick).completes();
     }
 

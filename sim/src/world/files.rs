@@ -90,6 +90,11 @@ impl Files for Tree {
         matches!(lock(&self.0).get(&path), Some(Entry::Folder))
     }
 
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let folder = self.resolve(folder)?;
+        Ok(lock(&self.0).keys().filter(|path| path.parent() == Some(&folder)).cloned().collect())
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         if matches!(lock(&self.0).get(path), Some(Entry::Lock(holder)) if holder.strong_count() > 0) {
             return Err(io::ErrorKind::WouldBlock.into());

@@ -199,9 +199,10 @@ impl Disk for Life {
         Ok(())
     }
 
-    async fn after_commit(&self) {
+    async fn after_commit(&self) -> io::Result<()> {
         self.pass(Seam::AfterCommit);
         self.halt_if_over().await;
+        Ok(())
     }
 
     async fn blocking(&self, work: DiskWork) {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use iop::run::{Body, Event, Request, RunId};
+use iop::domain::{Body, Event, Request, RunId};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 

@@ -26,12 +26,12 @@ use self::profile::{Profile, agent_of, environment};
 use self::quiet::Quiet;
 use self::resident::Resident;
 use self::tui::TuiSession;
-use super::{Adapter, Job, Sink, Site, StartError};
+use super::{Adapter, Job, NodeContext, Sink};
 use crate::agent;
 use crate::config::{CliProfile, NodeSetup};
+use crate::domain::usage::Reading;
+use crate::domain::{Abilities, Body, ErrorKind, Failure, Outcome, Part, Request, Target};
 use crate::host::Host;
-use crate::run::{Abilities, Body, ErrorKind, Failure, Outcome, Part, Request, Target};
-use crate::usage::Reading;
 
 /// One way to make a profile's runs.
 #[async_trait]
@@ -109,7 +109,7 @@ pub fn target(profile: &CliProfile) -> Target {
         name: format!("cli/{}", profile.name),
         serves: profile.serves.clone(),
         model: profile.model.clone(),
-        cli_version: None,
+        extra_usage: profile.extra_usage,
         abilities: Abilities {
             chat: profile.toolless || about.is_some_and(|about| about.chat),
             conversations: about.is_some(),
@@ -118,6 +118,7 @@ pub fn target(profile: &CliProfile) -> Target {
             shared_process: matches!(Mode::of(profile), Mode::Quiet | Mode::Tui),
             quota: probe::checker(profile).is_some(),
         },
+        ..Target::default()
     }
 }
 
@@ -147,10 +148,21 @@ impl Account {
         self.plain.iter().chain(&self.headless).map(Box::as_ref)
     }
 
-    async fn start(&self) -> Result<Target, StartError> {
+    async fn start(&self) -> Target {
+        let target = target(&self.profile.config);
+        match self.start_drivers().await {
+            Ok(cli_version) => Target { cli_version, ..target },
+            Err(reason) => {
+                join_all(self.drivers().map(Driver::stop)).await;
+                Target { error: Some(reason), ..target }
+            }
+        }
+    }
+
+    /// Gives the CLI's version.
+    async fn start_drivers(&self) -> Result<Option<String>, String> {
         let config = &self.profile.config;
-        let failed = |reason| StartError { profile: config.name.clone(), reason };
-        self.profile.locate().map_err(|failure| failed(failure.message))?;
+        self.profile.locate().map_err(|failure| failure.message)?;
         for warning in metered_key_warnings(&self.profile.site.host, config) {
             tracing::warn!("{warning}");
         }
@@ -159,8 +171,8 @@ impl Account {
         }
         let (started, cli_version) =
             tokio::join!(join_all(self.drivers().map(Driver::start)), self.version());
-        started.into_iter().collect::<Result<(), _>>().map_err(failed)?;
-        Ok(Target { cli_version, ..target(config) })
+        started.into_iter().collect::<Result<(), _>>()?;
+        Ok(cli_version)
     }
 
     /// An unknown command is not asked, since it might take `--version` for a prompt.
@@ -227,7 +239,7 @@ pub struct Cli {
 }
 
 impl Cli {
-    pub fn new(site: Site, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
+    pub fn new(site: NodeContext, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
         let conversations = Conversations::new(site.conversations.clone(), setup);
         let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())), &conversations);
         Self { accounts: profiles.into_iter().map(account).collect() }
@@ -241,13 +253,8 @@ impl Cli {
 
 #[async_trait]
 impl Adapter for Cli {
-    async fn start(&self) -> Result<Vec<Target>, StartError> {
-        let targets: Result<_, _> =
-            join_all(self.accounts.iter().map(Account::start)).await.into_iter().collect();
-        if targets.is_err() {
-            self.stop().await;
-        }
-        targets
+    async fn start(&self) -> Vec<Target> {
+        join_all(self.accounts.iter().map(Account::start)).await
     }
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {

@@ -11,7 +11,7 @@ use super::profile::Profile;
 use super::stream::{Stream, check_tools_off};
 use crate::adapter::{Job, Sink};
 use crate::agent::{self, Emitter, Format, Output};
-use crate::run::{Body, Completion, ErrorKind, Failure, Outcome};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome};
 
 pub struct OneShot {
     profile: Arc<Profile>,

@@ -13,8 +13,8 @@ use tokio_util::task::TaskTracker;
 
 use super::profile::{Profile, Scratch};
 use super::stderr::StderrTail;
+use crate::domain::Failure;
 use crate::host::{Command, Exit, Process, Reader, Writer};
-use crate::run::Failure;
 
 const READ_BYTES_MAX: usize = 64 << 10;
 /// What a dead process wrote is in the pipe already, so this passes only if another holds it open.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::stderr::StderrTail;
-use crate::adapter::Site;
+use crate::adapter::NodeContext;
 use crate::agent::quota::Calendar;
 use crate::agent::{self, Agent};
 use crate::config::CliProfile;
+use crate::domain::{ErrorKind, Failure};
 use crate::host::{Command, Host, Process, TerminalSize};
 use crate::limits::MIB;
-use crate::run::{ErrorKind, Failure};
 
 /// For a command that only prints something. A CLI on Node.js takes seconds on a busy machine.
 const PRINT_TIME_MAX: Duration = Duration::from_secs(20);
@@ -23,13 +23,13 @@ const PRINTED_BYTES_MAX: usize = 16 * MIB;
 pub struct Profile {
     pub config: CliProfile,
     pub agent: Option<&'static dyn Agent>,
-    pub site: Site,
+    pub site: NodeContext,
     /// The whole environment of its children.
     pub env: BTreeMap<String, String>,
 }
 
 impl Profile {
-    pub fn new(config: CliProfile, site: Site) -> Self {
+    pub fn new(config: CliProfile, site: NodeContext) -> Self {
         Self { agent: agent_of(&config), env: environment(&site.host, &config), config, site }
     }
 

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Driver;
 use super::profile::Profile;
 use crate::adapter::{Job, Sink};
-use crate::run::{ErrorKind, Failure, Outcome};
+use crate::domain::{ErrorKind, Failure, Outcome};
 
 /// One life of the process.
 #[async_trait]

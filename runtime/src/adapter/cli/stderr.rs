@@ -6,8 +6,8 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::domain::{ErrorKind, Failure};
 use crate::host::Reader;
-use crate::run::{ErrorKind, Failure};
 
 const TAIL_BYTES_MAX: usize = 4 << 10;
 /// What a dead process wrote is in the pipe already, so this passes only if another holds it open.

@@ -2,7 +2,7 @@
 
 use super::pipes::{Pipes, Stopped};
 use crate::agent::{Emitter, Lines, Output};
-use crate::run::{Body, ErrorKind, Failure};
+use crate::domain::{Body, ErrorKind, Failure};
 
 pub struct Stream<E: ?Sized> {
     pub pipes: Pipes,

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::reply::{self, Reply, text};
 use super::{failure, without_blanks};
 use crate::config::ProviderProfile;
+use crate::domain::{Body, Failure, Finish, Part, Request, ToolChoice};
 use crate::http::{self, Client};
-use crate::run::{Body, Failure, Finish, Part, Request, ToolChoice};
 
 const API_VERSION: &str = "2023-06-01";
 /// This API has no default of its own.
@@ -66,7 +66,9 @@ fn block(part: &Part) -> Value {
             };
             json!({"type": "image", "source": source})
         }
-        Part::Call { id, name, input } => json!({"type": "tool_use", "id": id, "name": name, "input": input}),
+        Part::Call { id, name, input, .. } => {
+            json!({"type": "tool_use", "id": id, "name": name, "input": input})
+        }
         Part::Result { id, output, failed } => {
             json!({"type": "tool_result", "tool_use_id": id, "content": output, "is_error": failed})
         }

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::reply::text;
+use crate::domain::{ErrorKind, Failure};
 use crate::http::{self, Response, StatusCode};
-use crate::run::{ErrorKind, Failure};
 
 /// The types and codes that say that waiting a moment will not help.
 const QUOTA_NAMES: [&str; 3] = ["insufficient_quota", "usage_limit_reached", "billing_error"];
@@ -45,14 +45,19 @@ impl Head {
             .resets_at
             .or(stated_reset(error))
             .filter(|_| matches!(kind, ErrorKind::Quota | ErrorKind::RateLimited));
-        Failure { kind, message, resets_at }
+        Failure { kind, message, resets_at, code: None }
     }
 }
 
 /// An error that comes after the status line.
 pub fn in_stream(error: &Value) -> Failure {
     let message = message(error).map_or_else(|| error.to_string(), str::to_owned);
-    Failure { kind: named_kind(error).unwrap_or(ErrorKind::Agent), message, resets_at: stated_reset(error) }
+    Failure {
+        kind: named_kind(error).unwrap_or(ErrorKind::Agent),
+        message,
+        resets_at: stated_reset(error),
+        code: None,
+    }
 }
 
 pub fn of_connection(error: http::Error) -> Failure {
@@ -97,7 +102,7 @@ mod tests {
     fn check(status: u16, headers: &[(&str, &'static str)], body: &str) -> String {
         let header = |name: &str| headers.iter().find(|(key, _)| *key == name).map(|(_, value)| *value);
         let head = Head::read(StatusCode::from_u16(status).unwrap(), header, Timestamp::UNIX_EPOCH);
-        let Failure { kind, message, resets_at } = head.failure(body.as_bytes());
+        let Failure { kind, message, resets_at, .. } = head.failure(body.as_bytes());
         format!("{kind} {:?} {message}", resets_at.map(Timestamp::as_second))
     }
 

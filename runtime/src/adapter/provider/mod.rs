@@ -13,12 +13,12 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 use self::reply::Reply;
-use super::{Adapter, Job, Sink, StartError};
+use super::{Adapter, Job, Sink};
 use crate::config::{ProviderApi, ProviderProfile};
+use crate::domain::{Abilities, ErrorKind, Failure, Outcome, Request, Target};
 use crate::host::Host;
 use crate::http::{self, Client, Response};
 use crate::limits::EVENT_BYTES_MAX;
-use crate::run::{Abilities, ErrorKind, Failure, Outcome, Request, Target};
 
 /// A model that reasons can be silent for minutes.
 const SILENCE_MAX: Duration = Duration::from_secs(600);
@@ -29,8 +29,8 @@ pub fn target(profile: &ProviderProfile) -> Target {
         name: format!("provider/{}", profile.name),
         serves: profile.serves.clone(),
         model: Some(profile.model.clone()),
-        cli_version: None,
         abilities: Abilities { chat: true, functions: true, model_api: true, ..Abilities::default() },
+        ..Target::default()
     }
 }
 
@@ -87,12 +87,11 @@ impl Provider {
 
 #[async_trait]
 impl Adapter for Provider {
-    async fn start(&self) -> Result<Vec<Target>, StartError> {
-        let checked = self.profiles.iter().map(|profile| {
-            self.client(profile).map_err(|reason| StartError { profile: profile.name.clone(), reason })?;
-            Ok(target(profile))
-        });
-        checked.collect()
+    async fn start(&self) -> Vec<Target> {
+        self.profiles
+            .iter()
+            .map(|profile| Target { error: self.client(profile).err(), ..target(profile) })
+            .collect()
     }
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::reply::{self, Reply, text};
 use super::{failure, without_blanks};
 use crate::config::ProviderProfile;
+use crate::domain::{Body, Failure, Finish, Message, Part, Request, TokenUsage, ToolChoice};
 use crate::http::{self, Client};
-use crate::run::{Body, Failure, Finish, Message, Part, Request, TokenUsage, ToolChoice};
 
 pub fn call<'a>(
     client: &'a Client,
@@ -34,7 +34,7 @@ fn body(model: &str, request: &Request) -> Map<String, Value> {
         ToolChoice::Function(name) => json!({"type": "function", "function": {"name": name}}),
     };
     let response_format = request.response_schema.as_ref().map(|schema| {
-        if *schema == json!({"type": "object"}) {
+        if *schema == json!({"type": "object"}).into() {
             return json!({"type": "json_object"});
         }
         json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": request.response_strict}})
@@ -55,7 +55,7 @@ fn messages(message: &Message) -> Vec<Value> {
         match part {
             Part::Text { text } => content.push(json!({"type": "text", "text": text})),
             Part::Image { url } => content.push(json!({"type": "image_url", "image_url": {"url": url}})),
-            Part::Call { id, name, input } => calls.push(
+            Part::Call { id, name, input, .. } => calls.push(
                 json!({"id": id, "type": "function", "function": {"name": name, "arguments": input.to_string()}}),
             ),
             Part::Result { id, output, .. } => messages.push(json!({"role": "tool", "tool_call_id": id, "content": output})),

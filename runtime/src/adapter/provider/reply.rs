@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Function, TokenUsage, is_too_deep};
 use crate::limits::{EVENT_BYTES_MAX, JSON_DEPTH_MAX, MIB};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Function, TokenUsage, is_too_deep};
 
 #[derive(Default)]
 pub struct Reply {
@@ -86,7 +86,7 @@ impl Call {
             )));
         }
         let id = if id.is_empty() { format!("call_{index}") } else { id };
-        Ok(Body::ToolCall { id, name, input, caller: true })
+        Ok(Body::ToolCall { id, name, input, caller: true, provider_state: None })
     }
 }
 

@@ -1,11 +1,12 @@
 use super::*;
-use crate::run::Function;
+use crate::domain::Function;
 
 type Read = fn(&str, &mut Reply) -> Result<(), Failure>;
 
 /// The events and the ending that a stream of these events comes to, one a line.
 fn check(read: Read, stream: &[&str]) -> String {
-    let offered = [Function { name: "add".into(), description: String::new(), parameters: Value::Null }];
+    let offered =
+        [Function { name: "add".into(), description: String::new(), parameters: Value::Null.into() }];
     let mut reply = Reply::default();
     let read_all = stream.iter().try_for_each(|data| read(data, &mut reply));
     let mut bodies = std::mem::take(&mut reply.said);

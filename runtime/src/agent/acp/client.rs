@@ -10,7 +10,7 @@ use super::turn::{Chunk, ChunkLine, ReadBack, Turn};
 use super::{Dialect, tools};
 use crate::agent::json::{self, Lenient};
 use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history};
-use crate::run::{ErrorKind, Failure, Message, Outcome};
+use crate::domain::{ErrorKind, Failure, Message, Outcome};
 
 const AUTH_REQUIRED: i64 = -32000;
 const METHOD_NOT_FOUND: i64 = -32601;

@@ -9,7 +9,7 @@ pub(super) use client::Client;
 pub(super) use dialect::{Dialect, Retry};
 
 use super::{About, Agent, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
-use crate::run::{ErrorKind, Failure};
+use crate::domain::{ErrorKind, Failure};
 
 /// Any program that speaks the protocol, started just as its profile says.
 pub(super) struct Plain;

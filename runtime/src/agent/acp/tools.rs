@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Dialect;
 use crate::agent::json::Lenient;
 use crate::agent::streamed::tool_call;
-use crate::run::Body;
+use crate::domain::Body;
 
 #[derive(Default)]
 pub(super) struct Tools {

@@ -10,7 +10,7 @@ use super::tools::Tools;
 use crate::agent::json::Lenient;
 use crate::agent::streamed::Streamed;
 use crate::agent::{Output, errors};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 /// An agent that cannot be told to retry less is stopped when this many attempts have failed.
 const ATTEMPTS_MAX: u32 = 3;

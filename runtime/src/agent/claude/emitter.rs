@@ -7,7 +7,7 @@ use super::{FUNCTION_PREFIX, windows};
 use crate::agent::json::{self, Lenient};
 use crate::agent::streamed::{Streamed, tool_call};
 use crate::agent::{Emitter, Output, errors};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 /// One turn.
 #[derive(Default)]
@@ -159,7 +159,13 @@ impl Turn {
         for block in message["content"].items().iter().filter(|block| block["type"] == "tool_use") {
             if let Some(name) = self.function(block["name"].text()) {
                 let (id, name) = (block["id"].text().to_owned(), name.to_owned());
-                self.calls.push(Body::ToolCall { id, name, input: block["input"].clone(), caller: true });
+                self.calls.push(Body::ToolCall {
+                    id,
+                    name,
+                    input: block["input"].clone(),
+                    caller: true,
+                    provider_state: None,
+                });
             }
         }
     }

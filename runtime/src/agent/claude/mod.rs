@@ -9,8 +9,8 @@ mod windows;
 use super::quota::Quota;
 use super::tui::Tui;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::domain::{Approvals, Failure};
 use crate::limits::{MIB, PROMPT_BYTES_MAX};
-use crate::run::{Approvals, Failure};
 
 /// The MCP server that offers the caller's functions, and what Claude Code puts before their names.
 const FUNCTION_SERVER: &str = "caller";

@@ -8,7 +8,7 @@ use super::emitter::Turn;
 use super::{FUNCTION_PREFIX, FUNCTION_SERVER};
 use crate::agent::json::{self, Lenient};
 use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history, tool_of};
-use crate::run::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
+use crate::domain::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
 
 pub(super) struct StreamJson {
     functions: Vec<Function>,
@@ -208,7 +208,7 @@ fn content(message: &Message) -> Value {
     let block = |part: &Part| match part {
         Part::Text { text } => json!({"type": "text", "text": text}),
         Part::Image { url } => json!({"type": "image", "source": {"type": "url", "url": url}}),
-        Part::Call { id, name, input } => {
+        Part::Call { id, name, input, .. } => {
             json!({"type": "tool_use", "id": id, "name": format!("{FUNCTION_PREFIX}{name}"), "input": input})
         }
         Part::Result { id, output, failed } => {

@@ -10,7 +10,7 @@ use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::tui::{DOWN, Hook, Invocation, Looks, Press, Tui, TuiSpec, padded, shell_word, submit};
 use crate::agent::view::{Dialog, paragraph, pattern};
-use crate::run::{ErrorKind, Failure};
+use crate::domain::{ErrorKind, Failure};
 
 static LOOKS: Looks = Looks {
     ready: &["Claude Code", "Try", "Welcome back", "/effort"],

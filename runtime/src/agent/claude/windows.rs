@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::agent::json::Lenient;
-use crate::usage::Window;
+use crate::domain::usage::Window;
 
 /// `key` is `five_hour`, `seven_day`, or `seven_day_MODEL`. Any other is no window of the plan.
 pub(super) fn window(key: &str, used_percent: f64, resets_at: Option<Timestamp>) -> Option<Window> {

@@ -6,7 +6,7 @@ use super::tool_output;
 use crate::agent::json::{self, Lenient};
 use crate::agent::streamed::{Streamed, tool_call};
 use crate::agent::{Emitter, Output, errors};
-use crate::run::{Body, Completion, ErrorKind, Failure, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome, TokenUsage};
 
 /// In yolo mode the model ends the turn with this tool, whose receipt then stands in for the answer.
 const SUBMIT: &str = "submit_and_exit";

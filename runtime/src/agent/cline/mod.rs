@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::acp::{Client, Dialect};
 use super::json::Lenient;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::domain::Failure;
 use crate::limits::MIB;
-use crate::run::Failure;
 
 /// There is no way to name them all at once, so the contract tests check this at each upgrade.
 const TOOLS: &[&str] = &[

@@ -3,7 +3,7 @@
 use super::items::Items;
 use crate::agent::json::{self, Lenient};
 use crate::agent::{Emitter, Output, errors};
-use crate::run::{Completion, Outcome, TokenUsage};
+use crate::domain::{Completion, Outcome, TokenUsage};
 
 #[derive(Default)]
 pub(super) struct Exec {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::agent::Output;
 use crate::agent::json::Lenient;
 use crate::agent::streamed::{Streamed, tool_call};
-use crate::run::Body;
+use crate::domain::Body;
 
 #[derive(Default)]
 pub(super) struct Items {

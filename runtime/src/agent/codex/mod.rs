@@ -13,8 +13,8 @@ mod tui;
 use super::quota::Quota;
 use super::tui::Tui;
 use super::{About, Agent, Format, Launch, Need, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::domain::Failure;
 use crate::limits::MIB;
-use crate::run::Failure;
 
 pub(super) struct Codex;
 

@@ -8,7 +8,7 @@ use super::turn::{Turn, add, tokens};
 use super::windows;
 use crate::agent::json::{self, Lenient};
 use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history};
-use crate::run::{Failure, Message, Outcome, Part, Role, TokenUsage};
+use crate::domain::{Failure, Message, Outcome, Part, Role, TokenUsage};
 
 pub(super) struct AppServer {
     /// The parameters that start or resume the thread.
@@ -275,7 +275,7 @@ fn item(role: Role, part: &Part) -> Value {
         Part::Text { text } if role == Role::User => message(json!({"type": "input_text", "text": text})),
         Part::Text { text } => message(json!({"type": "output_text", "text": text})),
         Part::Image { url } => message(json!({"type": "input_image", "image_url": url})),
-        Part::Call { id, name, input } => {
+        Part::Call { id, name, input, .. } => {
             json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()})
         }
         Part::Result { id, output, .. } => {

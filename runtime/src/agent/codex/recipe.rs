@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::protocol::AppServer;
 use crate::agent::json;
 use crate::agent::{Launch, Need, Spec, tool_of};
-use crate::run::{Approvals, ErrorKind, Failure};
+use crate::domain::{Approvals, ErrorKind, Failure};
 
 /// The settings that say which service and model to use. A private home gets these and no others.
 const SERVICE_SETTINGS: &[&str] = &[

@@ -7,7 +7,7 @@ use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::tui::{Hook, Invocation, Looks, Tui, TuiSpec, padded, shell_word};
 use crate::agent::view::{Dialog, paragraph};
-use crate::run::{Approvals, Failure};
+use crate::domain::{Approvals, Failure};
 
 static LOOKS: Looks =
     Looks { ready: &["OpenAI Codex"], bullets: &['•'], trailers: &["Worked for "], hooks_errors: false };

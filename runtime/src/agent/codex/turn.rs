@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::items::Items;
 use crate::agent::json::{self, Lenient};
 use crate::agent::{Output, errors};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 #[derive(Default)]
 pub(super) struct Turn {
@@ -76,6 +76,7 @@ impl Turn {
     fn hold_call(&mut self, id: &Value, name: &Value, input: Value) {
         let input = if input.is_null() { Value::Object(Default::default()) } else { input };
         self.calls.push(Body::ToolCall {
+            provider_state: None,
             id: id.text().to_owned(),
             name: name.text().to_owned(),
             input,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::agent::json::Lenient;
-use crate::usage::Window;
+use crate::domain::usage::Window;
 
 /// The windows in a `rateLimits` object. An API key has none.
 pub(super) fn of_rate_limits(limits: &Value) -> Vec<Window> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::agent::json::{self, Lenient};
 use crate::agent::streamed::tool_call;
 use crate::agent::{Emitter, Output, errors};
-use crate::run::{Body, Completion, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, Outcome, TokenUsage};
 
 #[derive(Default)]
 pub(super) struct StreamJson {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::acp::{Client, Dialect, Retry};
 use super::json::Lenient;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::domain::Failure;
 use crate::limits::MIB;
-use crate::run::Failure;
 
 const DENY_ALL_TOOLS: &str = "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 999\n";
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::agent::json::{self, Lenient};
 use crate::agent::streamed::{Streamed, tool_call};
 use crate::agent::{Emitter, Output, errors};
-use crate::run::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 /// No line closes the turn: it is whole if the process exits well after a finished step.
 #[derive(Default)]

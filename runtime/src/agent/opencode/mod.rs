@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::acp::{Client, Dialect};
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use crate::domain::{Approvals, ErrorKind, Failure};
 use crate::limits::MIB;
-use crate::run::{Approvals, ErrorKind, Failure};
 
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION: &str = "OPENCODE_PERMISSION";

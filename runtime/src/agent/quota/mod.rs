@@ -9,7 +9,7 @@ pub use reset::{Calendar, reset_in};
 pub use screen::{Loading, Panel};
 
 use super::tui::Invocation;
-use crate::usage::Window;
+use crate::domain::usage::Window;
 
 pub trait Quota: Send + Sync {
     /// A headless process that can be asked, and the first line to write to it.

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::reset::{Calendar, moment};
 use crate::agent::view::{pattern, unframed};
-use crate::usage::Window;
+use crate::domain::usage::Window;
 
 const DAY: u32 = 24 * 60;
 const WEEK: u32 = 7 * DAY;

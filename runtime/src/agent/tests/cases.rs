@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::replay::one_shot;
 use super::{launch, render, spec};
 use crate::agent::{FORMATS, Output, Protocol, Spec};
+use crate::domain::{Function, Message, Part, Role};
 use crate::limits::MIB;
-use crate::run::{Function, Message, Part, Role};
 
 /// A protocol that has been opened, and all that it has given since.
 struct Talk {
@@ -65,7 +65,7 @@ fn with_weather() -> Spec {
         functions: vec![Function {
             name: "weather".into(),
             description: "Tells it".into(),
-            parameters: json!({}),
+            parameters: json!({}).into(),
         }],
         ..spec()
     }
@@ -77,7 +77,12 @@ fn called_weather() -> [Message; 3] {
         (Role::User, Part::Text { text: "Rain?".into() }),
         (
             Role::Assistant,
-            Part::Call { id: "c1".into(), name: "weather".into(), input: json!({"in": "Oslo"}) },
+            Part::Call {
+                id: "c1".into(),
+                name: "weather".into(),
+                input: json!({"in": "Oslo"}).into(),
+                provider_state: None,
+            },
         ),
         (Role::User, Part::Result { id: "c1".into(), output: "wet".into(), failed: false }),
     ]

@@ -6,7 +6,7 @@ use super::replay::AGENTS;
 use super::{launch, spec};
 use crate::agent::json::parse;
 use crate::agent::{Spec, named};
-use crate::run::Approvals;
+use crate::domain::Approvals;
 
 fn chat() -> Spec {
     Spec { cwd: "/empty/chat".into(), builtin_tools: false, ..spec() }

@@ -6,7 +6,7 @@ use super::render;
 use super::replay::{RECORDINGS, Recording};
 use crate::agent::Output;
 use crate::agent::json::Lenient;
-use crate::run::{Answer, Body, ErrorKind};
+use crate::domain::{Answer, Body, ErrorKind};
 
 #[test]
 fn every_recording_has_its_snapshot() {

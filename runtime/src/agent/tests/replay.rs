@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{launch, spec};
 use crate::agent::json::{Lenient, parse};
 use crate::agent::{Lines, Output, Protocol, Spec, format};
+use crate::domain::Answer;
 use crate::limits::MIB;
-use crate::run::Answer;
 
 pub const AGENTS: [&str; 5] = ["claude", "codex", "gemini", "opencode", "cline"];
 

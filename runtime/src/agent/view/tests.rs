@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::*;
 use crate::agent::tui::{Hook, Tui};
 use crate::agent::{AGENTS, Agent, named};
+use crate::domain::ErrorKind;
 use crate::host::TerminalSize;
-use crate::run::ErrorKind;
 use crate::terminal::{Screen, Signal};
 
 pub struct Recording {

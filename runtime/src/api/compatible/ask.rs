@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
-use serde_json::Value;
 
 use crate::api::ApiError;
-use crate::run::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
+use crate::domain::{Function, Message, Part, RawJson, Request, Role, Sampling, ToolChoice};
 
 const FUNCTION_NAME_BYTES_MAX: usize = 128;
 
@@ -20,10 +19,10 @@ pub struct Ask {
     pub tool_choice: ToolChoice,
     /// The caller takes at most one call of a function in a reply.
     pub single_call: bool,
-    pub response_schema: Option<Value>,
+    pub response_schema: Option<RawJson>,
     pub response_strict: bool,
     pub sampling: Sampling,
-    pub metadata: Option<Value>,
+    pub metadata: Option<RawJson>,
     pub stream: bool,
     pub stream_usage: bool,
 }

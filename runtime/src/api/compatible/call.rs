@@ -7,8 +7,8 @@ use super::ask::Ask;
 use super::outflow::{Diverged, Outflow};
 use super::retry;
 use crate::api::{Api, ApiError};
-use crate::edge::{Edge, Events, Refusal, RefusalKind, Submitted};
-use crate::run::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, TokenUsage};
+use crate::domain::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, TokenUsage};
+use crate::edge::{Edge, Events, Refusal, Submitted};
 
 pub enum Step {
     Text(String),
@@ -60,7 +60,7 @@ impl Call {
         let (ended, has_ended) = oneshot::channel();
         let (report, submitted) = oneshot::channel();
         tokio::spawn(submit_and_watch(api.edge.clone(), request, key, report, has_ended));
-        let Submitted { run, has_key, .. } = submitted.await.map_err(|_| stopping())??;
+        let Submitted { run, has_key, .. } = submitted.await.map_err(|_| Refusal::stopping())??;
 
         // A CLI with tools talks between its calls of them, and only its ending tells which text was
         // the answer. A model API has no tools of its own.
@@ -97,7 +97,7 @@ impl Call {
 
     /// The run goes on without its edge, so only a key makes it safe to ask again.
     fn cut_off(&self, refusal: Refusal) -> ApiError {
-        let (cause, run) = (refusal.message.split(';').next().unwrap_or_default(), &self.run);
+        let (cause, run) = (&refusal.cause, &self.run);
         let message =
             format!("{cause}; run {run} may still go on, so see `iop show {run}` before you ask again");
         ApiError { retry: self.has_key, message, ..refusal.into() }
@@ -108,7 +108,7 @@ impl Call {
             Some(events) => events,
             None => self.events.insert(self.api.edge.events(&self.run, 0).await?),
         };
-        events.next().await?.ok_or_else(stopping)
+        events.next().await?.ok_or_else(Refusal::stopping)
     }
 
     fn apply(&mut self, body: Body) -> Result<Option<Reply>, ApiError> {
@@ -118,7 +118,9 @@ impl Call {
         match (body, &mut self.outflow) {
             (Body::Delta { text }, Some(outflow)) => outflow.push(&text)?,
             (Body::Reset, Some(outflow)) => outflow.begin_again(),
-            (Body::ToolCall { id, name, input, caller: true }, _) if self.calls.len() < self.calls_max => {
+            (Body::ToolCall { id, name, input, caller: true, .. }, _)
+                if self.calls.len() < self.calls_max =>
+            {
                 self.calls.push(FunctionCall { id, name, input });
             }
             (body, _) if retry::is_own_tool(&body) => self.used_own_tools = true,
@@ -168,10 +170,6 @@ async fn submit_and_watch(
     {
         tracing::warn!(%run, "its caller has gone, but the run was not cancelled: {refusal}");
     }
-}
-
-fn stopping() -> Refusal {
-    Refusal { kind: RefusalKind::Unavailable, message: "the edge is stopping".to_owned() }
 }
 
 impl From<Diverged> for ApiError {

@@ -26,7 +26,7 @@ use self::call::{Call, Reply, Step};
 use super::extract::{self, JsonBody};
 use super::sse::{self, Batch};
 use super::{Api, ApiError, run_header};
-use crate::run::Run;
+use crate::domain::Run;
 
 /// How long a stream's status line waits for the first text or the ending. An error within this time
 /// gets its real status. Past it, keep-alives matter more, and they cannot come before the status.

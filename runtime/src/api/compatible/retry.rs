@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 
+use crate::domain::{Body, ErrorKind, Request, Run};
 use crate::edge::{Edge, Refusal, RefusalKind};
-use crate::run::{Body, ErrorKind, Request, Run};
 
 /// Above an SDK's default wait for a reply, which is ten minutes.
 const LOOK_BACK: Duration = Duration::from_secs(3600);
@@ -27,7 +27,7 @@ pub async fn refuse_if_done(edge: &Edge, request: &Request) -> Result<(), Refusa
         "the client sent this request again by itself, and an agent may have acted on it in run {id} \
          ({state}); see `iop show {id}`, and make a new call if it is to run again"
     );
-    Err(Refusal { kind: RefusalKind::Conflict, message })
+    Err(RefusalKind::Conflict.because(message))
 }
 
 async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {

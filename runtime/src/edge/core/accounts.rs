@@ -6,12 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::debug;
 
 use super::{Core, Timer, quota};
+use crate::domain::usage::{AccountUsage, QuotaError, Reading, Source};
+use crate::domain::{Failure, Target, TokenUsage};
 use crate::edge::{Refusal, UsageQuery};
 use crate::host::Now;
 use crate::limits::PROBE_TIME_MAX;
-use crate::run::{Failure, Target, TokenUsage};
 use crate::store::edge::{Account, AccountId, Write};
-use crate::usage::{AccountUsage, QuotaError, Reading, Source};
 use crate::wire::FromEdge;
 
 /// A reading this young is shown without a new probe.

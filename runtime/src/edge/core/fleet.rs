@@ -7,9 +7,9 @@ use tracing::{debug, info, warn};
 use super::{Approval, Core, LinkId, Timer, attempt_id, token_index};
 use crate::adapter::declared_targets;
 use crate::config::{Adapters, NodeEntry, NodeSetup, Secret};
+use crate::domain::{AttemptId, ErrorKind, Failure, NodeStatus, RunId, Target};
 use crate::edge::{Refusal, RefusalKind};
 use crate::host::Now;
-use crate::run::{AttemptId, ErrorKind, Failure, NodeStatus, RunId, Target};
 use crate::store::edge::{NodeRecord, Write};
 use crate::wire::{FromEdge, FromNode, Hello, PROTOCOL_VERSION};
 
@@ -237,7 +237,7 @@ impl Core {
         let node = self.nodes.get_mut(&alias).expect("a link's node exists");
         let phase = &mut node.link.as_mut().expect("a link's node has it").phase;
         match frame {
-            FromNode::Ready { targets, attempts } if *phase == Phase::Starting => {
+            FromNode::Ready { targets, attempts, .. } if *phase == Phase::Starting => {
                 *phase = Phase::Ready;
                 self.on_ready(now, &alias, targets, attempts.into_iter().collect());
             }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use tracing::debug;
 
 use super::{Approval, Core, Talk, attempt_id};
+use crate::domain::{Failure, RawJson, Request, RunId, TargetName};
 use crate::edge::Refusal;
-use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable, Unsupported};
+use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable};
 use crate::host::Now;
 use crate::limits::{
     JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX,
     QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX,
 };
-use crate::run::{Failure, Request, RunId, is_too_deep};
 use crate::store::edge::{Conversation, Write};
 use crate::wire::FromEdge;
 
@@ -116,12 +116,12 @@ impl Core {
                 "the prompt is over the limit of {limit} MiB; put it in a file on the node"
             )));
         }
-        if request.metadata.as_ref().is_some_and(|metadata| metadata.to_string().len() > METADATA_BYTES_MAX) {
+        if request.metadata.as_ref().is_some_and(|metadata| metadata.as_str().len() > METADATA_BYTES_MAX) {
             return Err(
                 TooLarge.because(format!("`metadata` is over the limit of {} KiB", METADATA_BYTES_MAX >> 10))
             );
         }
-        if request.free_json().any(is_too_deep) {
+        if request.free_json().any(RawJson::is_too_deep) {
             return Err(Invalid.because(format!(
                 "metadata, a schema or a function's input is over {JSON_DEPTH_MAX} levels deep; flatten it"
             )));
@@ -145,7 +145,8 @@ impl Core {
         }
         let list =
             |names: BTreeSet<&String>| Vec::from_iter(names.into_iter().map(String::as_str)).join(", ");
-        let matches: BTreeSet<_> = offered().filter(|offered| model_of(offered) == name).collect();
+        let matches: BTreeSet<_> =
+            offered().filter(|offered| TargetName::model_of(offered) == name).collect();
         match matches.first() {
             Some(&only) if matches.len() == 1 => Ok(only.clone()),
             Some(_) => {
@@ -173,7 +174,7 @@ impl Core {
                 Err(failure) => refusal = refusal.or(Some(failure)),
             }
         }
-        refusal.map_or(Ok(()), |failure| Err(Unsupported.because(failure.message)))
+        refusal.map_or(Ok(()), |unsupported| Err(unsupported.into()))
     }
 
     /// Starts the request's conversation, or checks the request against it and fills in what it left out.
@@ -219,13 +220,9 @@ impl Core {
     }
 }
 
-fn model_of(target: &str) -> &str {
-    target.split_once('/').map_or(target, |(_, model)| model)
-}
-
 /// `stored` has had its target's name completed, and may have taken settings from its conversation.
 fn is_repeat(stored: &Request, mut again: Request) -> bool {
-    if model_of(&stored.target) == again.target {
+    if TargetName::model_of(&stored.target) == again.target {
         again.target = stored.target.clone();
     }
     if again.conversation.is_some() {

@@ -26,8 +26,8 @@ pub use self::intake::Submission;
 use self::fleet::Node;
 use self::routing::Lane;
 use crate::config::{EdgeConfig, Secret};
+use crate::domain::{Answer, AttemptId, Body, ErrorKind, Failure, Request, Run, RunId, State};
 use crate::host::Now;
-use crate::run::{Answer, AttemptId, Body, ErrorKind, Failure, Request, Run, RunId, State};
 use crate::store::edge::{Account, AccountId, Attempt, Conversation, Snapshot, Write};
 use crate::timers::Timers;
 use crate::wire::FromEdge;
@@ -239,6 +239,7 @@ impl Core {
         Some(Run {
             state: if run.attempt.is_some() { State::Running } else { State::Queued },
             node: run.attempt.as_ref().map(|attempt| attempt.account.node.clone()),
+            served_by: run.attempt.as_ref().map(|attempt| attempt.account.target.clone()),
             text: run.answer.so_far().to_owned(),
             started_at: run.started_at,
             waiting_for: self.waiting_for(now, run),

@@ -4,8 +4,8 @@ use tracing::{debug, warn};
 
 use super::routing::{Placement, shares_process};
 use super::{Core, attempt_id};
+use crate::domain::{Body, ErrorKind, Event, Failure, RunId};
 use crate::host::Now;
-use crate::run::{Body, ErrorKind, Event, Failure, RunId};
 use crate::store::edge::Write;
 use crate::wire::{Events, FromEdge};
 

@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::run::{ErrorKind, Failure, Target};
+use crate::domain::usage::Window;
+use crate::domain::{ErrorKind, Failure, Target};
 use crate::store::edge::Account;
-use crate::usage::Window;
 
 /// How long a spent account rests when nobody has said when it resets.
 const LOOK_AGAIN: SignedDuration = SignedDuration::from_mins(5);

@@ -10,8 +10,8 @@ use tracing::debug;
 use super::fleet::Node;
 use super::quota::{self, Spent};
 use super::{Core, OpenRun, Timer, attempt_id};
+use crate::domain::{Body, ErrorKind, Failure, Needs, Request, RunId, Target};
 use crate::host::Now;
-use crate::run::{Body, ErrorKind, Failure, Request, RunId, Target};
 use crate::store::edge::{AccountId, Attempt, Write};
 use crate::wire::{Dispatch, FromEdge};
 
@@ -25,7 +25,8 @@ pub struct Lane {
     target: String,
     node: Option<String>,
     account: Option<AccountId>,
-    needs: [bool; 6],
+    needs: Needs,
+    fail_fast: bool,
 }
 
 pub enum Placement {
@@ -63,14 +64,8 @@ impl Core {
             target: request.target.clone(),
             node: request.node.clone(),
             account: talk.and_then(|talk| talk.record.account.clone()),
-            needs: [
-                request.agentic,
-                request.is_plain(),
-                request.conversation.is_some(),
-                request.functions.is_empty(),
-                request.needs_model_api(),
-                request.fail_fast,
-            ],
+            needs: request.needs(),
+            fail_fast: request.fail_fast,
         };
         self.lanes.entry(lane.clone()).or_default().insert(run.arrival, id.clone());
         self.runs.get_mut(id).expect("indexed above").lane = Some(lane);

@@ -53,7 +53,9 @@ impl Disk for RealDisk {
         if in_place { timed() } else { self.blocking(Box::new(timed)).await }
     }
 
-    async fn after_commit(&self) {}
+    async fn after_commit(&self) -> io::Result<()> {
+        Ok(())
+    }
 
     async fn blocking(&self, work: DiskWork) {
         match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {

@@ -61,6 +61,10 @@ impl Files for Machine {
         path.is_dir()
     }
 
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         self.create_parent(path)?;
         let file = open_private(path)?;

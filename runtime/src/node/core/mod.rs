@@ -16,8 +16,8 @@ use tracing::debug;
 
 use self::outbox::Outbox;
 use crate::adapter::Decision;
+use crate::domain::{AttemptId, Body, Capability, ErrorKind, Failure, State, Target};
 use crate::limits::{EVENT_BYTES_MAX, MIB, OUTPUT_BYTES_MAX};
-use crate::run::{AttemptId, Body, ErrorKind, Failure, State, Target};
 use crate::store::node::{Held, Write};
 use crate::timers::Timers;
 use crate::wire::{Dispatch, Events, FromEdge, FromNode};
@@ -121,7 +121,11 @@ impl Core {
             Input::Ready { targets, approval_timeout } => {
                 (self.online, self.approval_timeout) = (true, approval_timeout);
                 let attempts = self.attempts.keys().cloned().collect();
-                self.effects.push(Effect::Send(FromNode::Ready { targets, attempts }));
+                self.effects.push(Effect::Send(FromNode::Ready {
+                    targets,
+                    attempts,
+                    capabilities: [Capability::ProviderState].into(),
+                }));
             }
             Input::Disconnected => {
                 self.online = false;
@@ -235,7 +239,10 @@ impl Core {
             }
             FromEdge::Cancel(id) => self.stop(&id, Failure::cancelled()),
             FromEdge::Decision { attempt, approval, allow } => self.decide(now, &attempt, approval, allow),
-            FromEdge::Welcome { .. } | FromEdge::Refused { .. } | FromEdge::Probe { .. } => {}
+            FromEdge::Welcome { .. }
+            | FromEdge::Refused { .. }
+            | FromEdge::Probe { .. }
+            | FromEdge::CompareFolders { .. } => {}
         }
     }
 

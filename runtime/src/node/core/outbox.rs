@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::run::Body;
+use crate::domain::Body;
 
 /// A frame ends with the event that passes this.
 const FRAME_BYTES: usize = 256 << 10;

@@ -5,8 +5,8 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
+use crate::domain::{Finish, Request, RunId, TokenUsage};
 use crate::host::Host;
-use crate::run::{Finish, Request, RunId, TokenUsage};
 use crate::store::node::NodeStore;
 
 const RUNS: usize = 3;

@@ -14,8 +14,8 @@ use rusqlite::Connection;
 use rusqlite_migration::M;
 
 use super::{Database, Lock, OpenError, Schema, StoreError, execute, json, select_one};
+use crate::domain::{Request, RunId};
 use crate::host::Host;
-use crate::run::{Request, RunId};
 
 const SCHEMA: Schema =
     Schema { name: "edge", migrations: &[M::up(include_str!("../migrations/edge-1.sql"))], log_pages: 1000 };

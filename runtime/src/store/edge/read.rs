@@ -4,13 +4,15 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
 use super::{AccountId, Attempt, Conversation, OpenRun, Snapshot};
+use crate::domain::{Body, Event, Request, Run, RunId, State};
 use crate::limits::MIB;
-use crate::run::{Body, Event, Request, Run, RunId, State};
 use crate::store::{Database, Json, StoreError, Time, json, select, select_one, time};
 
 /// A page ends with the row that passes its limit.
 const EVENTS_PAGE_BYTES: usize = MIB;
 const RUNS_PAGE_BYTES: usize = 16 * MIB;
+const SERVED_BY: &str =
+    "(SELECT target FROM attempts WHERE run = runs.id ORDER BY number DESC LIMIT 1) AS served_by";
 
 /// A connection for clients, who then never wait for a commit. An open run comes without its text.
 #[derive(Clone)]
@@ -19,7 +21,9 @@ pub struct Reader(pub(super) Database);
 impl Reader {
     pub async fn run(&self, id: RunId) -> Result<Option<Run>, StoreError> {
         self.0
-            .read(move |connection| select_one(connection, "SELECT * FROM runs WHERE id = ?", [id.0], run))
+            .read(move |connection| {
+                select_one(connection, &format!("SELECT *, {SERVED_BY} FROM runs WHERE id = ?"), [id.0], run)
+            })
             .await
     }
 
@@ -33,8 +37,10 @@ impl Reader {
             let Some(below) = before.map_or(Ok(Some(i64::MAX)), |id| number(connection, &id))? else {
                 return Ok(None);
             };
-            let sql = "SELECT *, octet_length(request) + octet_length(text) AS bytes
-                       FROM runs WHERE number < ? ORDER BY number DESC LIMIT ?";
+            let sql = &format!(
+                "SELECT *, {SERVED_BY}, octet_length(request) + octet_length(text) AS bytes
+                       FROM runs WHERE number < ? ORDER BY number DESC LIMIT ?"
+            );
             page(connection, sql, (below, limit), RUNS_PAGE_BYTES, run).map(Some)
         };
         self.0.read(work).await
@@ -42,10 +48,12 @@ impl Reader {
 
     /// Among the runs that are open or have ended `since`.
     pub async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<Run>, StoreError> {
-        let sql = "SELECT * FROM runs WHERE number = (SELECT max(number) FROM (
+        let sql = format!(
+            "SELECT *, {SERVED_BY} FROM runs WHERE number = (SELECT max(number) FROM (
                        SELECT number FROM runs WHERE ended_at IS NULL AND request = ?1 UNION ALL
-                       SELECT number FROM runs WHERE ended_at >= ?2 AND request = ?1))";
-        self.0.read(move |connection| select_one(connection, sql, (Json(request), Time(since)), run)).await
+                       SELECT number FROM runs WHERE ended_at >= ?2 AND request = ?1))"
+        );
+        self.0.read(move |connection| select_one(connection, &sql, (Json(request), Time(since)), run)).await
     }
 
     /// A page of the events after the one numbered `after`.
@@ -151,6 +159,7 @@ fn run(row: &Row) -> rusqlite::Result<Run> {
     let request: Request = json(row, "request")?;
     let mut run = Run {
         node: row.get("node")?,
+        served_by: row.get("served_by")?,
         text: row.get("text")?,
         started_at: time(row, "started_at")?,
         ended_at: time(row, "ended_at")?,

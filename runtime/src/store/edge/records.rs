@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{AttemptId, Event, Request, RunId, Target};
-use crate::usage::{QuotaError, Reading};
+use crate::domain::usage::{QuotaError, Reading};
+use crate::domain::{AttemptId, Event, Request, RunId, Target};
 
 /// One target on one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
 use super::Write;
-use crate::run::{Body, Event};
+use crate::domain::{Body, Event};
 use crate::store::{Json, Time, execute, select};
 
 /// Few enough that runs in progress do not notice.

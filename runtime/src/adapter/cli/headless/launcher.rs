@@ -16,7 +16,7 @@ use crate::adapter::cli::pipes::Pipes;
 use crate::adapter::cli::profile::{Profile, overlay, unwritable};
 use crate::adapter::cli::stream::Stream;
 use crate::agent::{Agent, Need, Spec};
-use crate::run::{ErrorKind, Failure, Request};
+use crate::domain::{ErrorKind, Failure, Request};
 
 /// Not for ever, since a CLI is upgraded under a running node.
 const PRINTED_KEPT: Duration = Duration::from_secs(600);

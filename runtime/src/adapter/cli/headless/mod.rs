@@ -22,8 +22,8 @@ use super::profile::{Profile, unwritable};
 use super::{Driver, Mode};
 use crate::adapter::{Job, Sink};
 use crate::agent::{Agent, Spec, cannot_resume};
+use crate::domain::{Failure, Outcome};
 use crate::host::Files;
-use crate::run::{Failure, Outcome};
 
 /// In a conversation's folder: it has a history, and its agent gave no id to resume that by.
 const UNRESUMABLE: &str = "unresumable";

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use crate::adapter::cli::stream::{Stream, check_tools_off};
 use crate::agent::{Output, Protocol, Spec};
-use crate::run::{Completion, ErrorKind, Failure, Finish, Request};
+use crate::domain::{Completion, ErrorKind, Failure, Finish, Request};
 
 /// Bounds the catching up with a process that never stops talking.
 const STALE_READS_MAX: usize = 64;

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::launcher::Launcher;
 use super::process::AgentProcess;
 use crate::agent::Spec;
-use crate::run::{ErrorKind, Failure, Request};
+use crate::domain::{ErrorKind, Failure, Request};
 
 /// The node's start waits no longer for a slow CLI, which goes on starting.
 const READY_WAIT: Duration = Duration::from_secs(30);

@@ -9,8 +9,8 @@ use super::edits::all_inside;
 use super::process::{AgentProcess, Phase};
 use crate::adapter::{Decision, Job, Sink};
 use crate::agent::{Output, Permission};
+use crate::domain::{Approvals, Body, Failure, Outcome};
 use crate::host::Files;
-use crate::run::{Approvals, Body, Failure, Outcome};
 
 /// The CLIs confirm within 60 ms. With the time that ending one takes, this stays under `STOP_GRACE`.
 const INTERRUPT_WAIT: Duration = Duration::from_secs(2);

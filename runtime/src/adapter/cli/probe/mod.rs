@@ -12,8 +12,8 @@ use super::profile::Profile;
 use crate::agent::quota::Reply;
 use crate::agent::{self, Agent};
 use crate::config::CliProfile;
+use crate::domain::usage::{Reading, Source};
 use crate::limits::PROBE_TIME_MAX;
-use crate::usage::{Reading, Source};
 
 /// Kept back from the limit, to end the process and say what it showed.
 const CLOSING_TIME: Duration = Duration::from_secs(5);

@@ -9,8 +9,8 @@ use crate::adapter::cli::duplex::Duplex;
 use crate::adapter::cli::profile::Profile;
 use crate::agent::Lines;
 use crate::agent::quota::{Quota, Reply};
+use crate::domain::Failure;
 use crate::limits::MIB;
-use crate::run::Failure;
 
 /// A version that has printed no JSON by now is taken not to know the request.
 const SILENCE_MAX: Duration = Duration::from_secs(5);

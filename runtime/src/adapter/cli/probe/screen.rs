@@ -10,9 +10,9 @@ use crate::adapter::cli::tui::{DRAWN, Terminal};
 use crate::agent::quota::{Calendar, Loading, Panel, UsageScreen};
 use crate::agent::tui::{ENTER, Tui};
 use crate::agent::view::{self, Dialog};
-use crate::run::{ErrorKind, Failure};
+use crate::domain::usage::{Reading, Source};
+use crate::domain::{ErrorKind, Failure};
 use crate::terminal::State;
-use crate::usage::{Reading, Source};
 
 /// A TUI may paint the numbers that it remembers, and then the fresh ones over them.
 const WINDOWS_SETTLE: Duration = Duration::from_secs(2);

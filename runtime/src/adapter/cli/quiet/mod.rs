@@ -13,8 +13,8 @@ use super::duplex::Duplex;
 use super::profile::Profile;
 use super::resident::Session;
 use crate::adapter::{Job, Sink};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome};
 use crate::host::TerminalSize;
-use crate::run::{Body, Completion, ErrorKind, Failure, Outcome};
 use crate::terminal::PlainText;
 
 /// Wide, since a line editor scrolls a longer line sideways, and its echo is then past recognising.

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use crate::adapter::Site;
+use crate::adapter::NodeContext;
 use crate::adapter::cli::profile::unwritable;
 use crate::config::NodeSetup;
-use crate::run::Failure;
+use crate::domain::Failure;
 
 /// Inside a Git repository a TUI asks to trust all of that, which iop never agrees to. So where the
 /// data folder lies in one, as in a checkout of iop, the probe folder and the default workspace
 /// become empty repositories of their own. Any other workspace is the user's, and is left alone.
-pub fn fence(site: &Site, folder: &Path) -> Result<(), Failure> {
+pub fn fence(site: &NodeContext, folder: &Path) -> Result<(), Failure> {
     let files = &site.host.files;
     let default_workspace = site.state_dir.with_file_name(NodeSetup::default().workspace_root);
     let is_own = folder.starts_with(&site.state_dir) || folder == default_workspace;

@@ -8,9 +8,9 @@ use tokio::io::AsyncReadExt;
 
 use crate::adapter::cli::profile::{Profile, Scratch, unwritable};
 use crate::agent::Lines;
+use crate::domain::Failure;
 use crate::host::SideChannel;
 use crate::limits::EVENT_BYTES_MAX;
-use crate::run::Failure;
 
 pub struct Hooks {
     channel: SideChannel,

@@ -18,7 +18,7 @@ use super::resident::Session;
 use crate::adapter::{Job, Sink};
 use crate::agent::quota::reset_in;
 use crate::agent::tui::{Tui, TuiSpec};
-use crate::run::{Body, ErrorKind, Failure, Outcome};
+use crate::domain::{Body, ErrorKind, Failure, Outcome};
 
 pub struct TuiSession {
     profile: Arc<Profile>,

@@ -10,9 +10,9 @@ use crate::adapter::cli::duplex::Duplex;
 use crate::adapter::cli::profile::Profile;
 use crate::agent::tui::{DOWN, ENTER, Invocation, Press, Tui};
 use crate::agent::view::{self, Dialog};
+use crate::domain::{ErrorKind, Failure};
 use crate::host::TerminalSize;
 use crate::limits::PROMPT_BYTES_MAX;
-use crate::run::{ErrorKind, Failure};
 use crate::terminal::{Screen, Signal, State};
 
 const SIZE: TerminalSize = TerminalSize { columns: 120, rows: 50 };

@@ -13,7 +13,7 @@ use crate::adapter::{Decision, Sink};
 use crate::agent::tui::{ESCAPE, Hook, Press, submit};
 use crate::agent::view::{self, Dialog};
 use crate::config::CliProfile;
-use crate::run::{Approvals, Body, Completion, ErrorKind, Failure, Outcome};
+use crate::domain::{Approvals, Body, Completion, ErrorKind, Failure, Outcome};
 use crate::terminal::State;
 
 /// How long a TUI that sends signals may sit on a prompt without starting on it.

@@ -10,7 +10,7 @@ use super::ask::Ask;
 use super::call::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::run::{Finish, Run, TokenUsage};
+use crate::domain::{Finish, Run, TokenUsage};
 
 pub fn is_client(headers: &HeaderMap) -> bool {
     headers.contains_key("anthropic-version")
@@ -50,9 +50,7 @@ impl Vendor for Anthropic {
             ..500 => "invalid_request_error",
             _ => "api_error",
         };
-        // The edge calls this field by OpenAI's name.
-        let message = error.message.replace("`response_format`", "`output_config.format`");
-        json!({"type": "error", "error": {"type": class, "message": message, "kind": error.kind}})
+        json!({"type": "error", "error": {"type": class, "message": error.message, "kind": error.kind}})
     }
 
     fn new(run: &Run, _: bool) -> Self {

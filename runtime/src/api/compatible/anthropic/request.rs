@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::api::ApiError;
 use crate::api::compatible::ask::{Ask, TextOrList, TextPart, refuse_used};
-use crate::run::{Function, Message, Part, Role, Sampling, ToolChoice};
+use crate::domain::{Function, Message, Part, RawJson, Role, Sampling, ToolChoice};
 
 #[derive(Deserialize)]
 pub struct Body {
@@ -25,7 +25,7 @@ pub struct Body {
     top_p: Option<f64>,
     #[serde(default)]
     stop_sequences: TextOrList<String>,
-    metadata: Option<Value>,
+    metadata: Option<RawJson>,
 
     container: Option<IgnoredAny>,
     mcp_servers: Option<Vec<IgnoredAny>>,
@@ -51,7 +51,7 @@ enum Block {
     ToolUse {
         id: String,
         name: String,
-        input: Value,
+        input: RawJson,
     },
     ToolResult {
         tool_use_id: String,
@@ -102,7 +102,7 @@ struct OutputConfig {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Format {
-    JsonSchema { schema: Value },
+    JsonSchema { schema: RawJson },
 }
 
 pub fn read(body: Body) -> Result<Ask, ApiError> {
@@ -162,7 +162,7 @@ fn part(block: Block) -> Option<Part> {
         Block::Image { source: ImageSource::Base64 { media_type, data } } => {
             Part::Image { url: format!("data:{media_type};base64,{data}") }
         }
-        Block::ToolUse { id, name, input } => Part::Call { id, name, input },
+        Block::ToolUse { id, name, input } => Part::Call { id, name, input, provider_state: None },
         Block::ToolResult { tool_use_id, content, is_error } => {
             Part::Result { id: tool_use_id, output: content.joined(), failed: is_error == Some(true) }
         }
@@ -182,7 +182,7 @@ impl From<Tool> for Function {
         Self {
             name,
             description: description.unwrap_or_default(),
-            parameters: input_schema.unwrap_or_default(),
+            parameters: input_schema.unwrap_or_default().into(),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::ask::Ask;
 use super::call::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::run::{Run, TokenUsage};
+use crate::domain::{Run, TokenUsage};
 
 pub struct OpenAi {
     id: String,

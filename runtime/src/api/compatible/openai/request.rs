@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::ApiError;
 use crate::api::compatible::ask::{Ask, TextOrList, TextPart, refuse_used};
-use crate::run::{Function, Message, Part, Role, Sampling, ToolChoice};
+use crate::domain::{Function, Message, Part, Role, Sampling, ToolChoice};
 
 #[derive(Deserialize)]
 pub struct Body {
@@ -139,7 +139,7 @@ pub fn read(body: Body) -> Result<Ask, ApiError> {
         functions: body.tools.into_iter().flatten().map(Function::from).collect(),
         tool_choice: body.tool_choice.as_ref().map_or(Ok(ToolChoice::Auto), tool_choice)?,
         single_call: body.parallel_tool_calls == Some(false),
-        response_schema,
+        response_schema: response_schema.map(Into::into),
         response_strict,
         sampling: Sampling {
             max_tokens: body.max_completion_tokens.or(body.max_tokens),
@@ -147,7 +147,7 @@ pub fn read(body: Body) -> Result<Ask, ApiError> {
             top_p: body.top_p,
             stop: body.stop.0,
         },
-        metadata: body.metadata,
+        metadata: body.metadata.map(Into::into),
         stream: body.stream == Some(true),
         stream_usage: body.stream_options.is_some_and(|options| options.include_usage == Some(true)),
         ..Ask::default()
@@ -175,7 +175,7 @@ fn add_message(ask: &mut Ask, message: ChatMessage) -> serde_json::Result<()> {
             let mut parts = parts(content);
             for ToolCall { id, function: Called { name, arguments } } in tool_calls.into_iter().flatten() {
                 let input = if arguments.is_empty() { json!({}) } else { serde_json::from_str(&arguments)? };
-                parts.push(Part::Call { id, name, input });
+                parts.push(Part::Call { id, name, input: input.into(), provider_state: None });
             }
             ask.messages.push(Message { role: Role::Assistant, parts });
         }
@@ -225,7 +225,10 @@ impl From<Tool> for Function {
         Self {
             name: function.name,
             description: function.description.unwrap_or_default(),
-            parameters: function.parameters.unwrap_or_else(|| json!({"type": "object", "properties": {}})),
+            parameters: function
+                .parameters
+                .unwrap_or_else(|| json!({"type": "object", "properties": {}}))
+                .into(),
         }
     }
 }

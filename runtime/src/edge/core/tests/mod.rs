@@ -9,9 +9,9 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::config::{Adapters, ApiConfig, CliProfile, ConsoleConfig, NodeEntry, NodeSetup};
+use crate::domain::{Event, Finish, TokenUsage};
 use crate::edge::Refusal;
 use crate::host::Host;
-use crate::run::{Event, Finish, TokenUsage};
 use crate::store::edge::{EdgeStore, Reader};
 use crate::wire::{Events, FromNode, Hello, PROTOCOL_VERSION};
 
@@ -95,7 +95,11 @@ impl Bench {
         let link = self.hello(alias, "store").unwrap();
         self.frame(
             link,
-            FromNode::Ready { targets: self.core.nodes[alias].record.targets.clone(), attempts },
+            FromNode::Ready {
+                capabilities: crate::domain::Capability::ALL.into(),
+                targets: self.core.nodes[alias].record.targets.clone(),
+                attempts,
+            },
         );
         link
     }

@@ -1,8 +1,8 @@
 //! Which account gets a run, and what ends one at the edge.
 
 use super::*;
+use crate::domain::usage::{Reading, Source, Window};
 use crate::edge::{RefusalKind, UsageQuery};
-use crate::usage::{Reading, Source, Window};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

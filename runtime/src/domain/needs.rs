@@ -1,0 +1,117 @@
+//! What a request needs of a target and of its node.
+
+use std::collections::BTreeSet;
+
+use super::{Capability, ErrorKind, Failure, Part, Request, Target, ToolChoice};
+
+/// All that decides which accounts can take a request. The queue groups runs by it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Needs {
+    chat: bool,
+    conversation: bool,
+    functions: bool,
+    tool_choice: bool,
+    response_schema: bool,
+    images: bool,
+    /// See [`Request::is_plain`].
+    pub plain: bool,
+    /// A node that lacks one of these would ignore a field of the request.
+    pub capabilities: BTreeSet<Capability>,
+}
+
+/// A field of a request that a target cannot honour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unsupported {
+    pub field: &'static str,
+    pub cause: String,
+    pub advice: &'static str,
+}
+
+impl Request {
+    pub fn needs(&self) -> Needs {
+        // Every field is named, so that a new one does not compile until it has been considered here.
+        let Self {
+            agentic,
+            conversation,
+            functions,
+            tool_choice,
+            response_schema,
+            history: _,
+            target: _,
+            prompt: _,
+            node: _,
+            system: _,
+            cwd: _,
+            timeout_sec: _,
+            metadata: _,
+            response_strict: _,
+            sampling: _,
+            fail_fast: _,
+        } = self;
+        let capability = |part: &Part| match part {
+            Part::Call { provider_state: Some(_), .. } => Some(Capability::ProviderState),
+            _ => None,
+        };
+        Needs {
+            chat: !agentic,
+            conversation: conversation.is_some(),
+            functions: !functions.is_empty(),
+            tool_choice: *tool_choice != ToolChoice::Auto,
+            response_schema: response_schema.is_some(),
+            images: self.parts().any(|part| matches!(part, Part::Image { .. })),
+            plain: self.is_plain(),
+            capabilities: self.parts().filter_map(capability).collect(),
+        }
+    }
+}
+
+impl Target {
+    pub fn accepts(&self, request: &Request) -> Result<(), Unsupported> {
+        self.meets(&request.needs())
+    }
+
+    pub fn meets(&self, needs: &Needs) -> Result<(), Unsupported> {
+        let Needs {
+            chat,
+            conversation,
+            functions,
+            tool_choice,
+            response_schema,
+            images,
+            plain: _,
+            capabilities: _,
+        } = *needs;
+        let can = self.abilities;
+        let (field, cause, advice) = if chat && !can.chat {
+            (
+                "agentic",
+                "cannot serve a chat turn (`agentic: false`): iop does not know its command, so it cannot \
+                 turn its tools off",
+                "set the profile's `agent`, or `toolless: true` if it has no tools",
+            )
+        } else if conversation && !can.conversations {
+            ("conversation", "cannot keep a `conversation`", "leave that out, or use a profile with an agent")
+        } else if functions && !can.functions {
+            ("tools", "cannot be given `tools`", "use Claude Code, Codex or a provider profile")
+        } else if tool_choice && !can.model_api {
+            ("tool_choice", "cannot honour `tool_choice`", "leave it at auto, or use a provider profile")
+        } else if response_schema && !can.model_api {
+            (
+                "response_format",
+                "cannot honour `response_format` or `output_config.format`",
+                "leave it out, or use a provider profile",
+            )
+        } else if images && !can.model_api {
+            ("messages", "cannot be given images in `messages`", "send text, or use a provider profile")
+        } else {
+            return Ok(());
+        };
+        Err(Unsupported { field, cause: format!("{} {cause}", self.name), advice })
+    }
+}
+
+impl From<Unsupported> for Failure {
+    fn from(Unsupported { cause, advice, field: _ }: Unsupported) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{cause}; {advice}"))
+    }
+}
