@@ -45,9 +45,10 @@ pub(super) async fn doctor(program: &Program, json: bool) -> Ending {
     let examinations = join_all(programs.map(|about| examine(&program.host, about, profile(about))));
     let reports =
         View::new(&program.printer, Form::Progress).during("the agents to answer", examinations).await;
-    program.printer.out(match json {
-        true => text::json(&serde_json::json!({"version": crate::VERSION, "agents": reports})),
-        false => render(&reports, Stream::Out.paint()),
+    program.printer.out(if json {
+        text::json(&serde_json::json!({"version": crate::VERSION, "agents": reports}))
+    } else {
+        render(&reports, Stream::Out.paint())
     });
     match reports.iter().filter(|report| report.is_broken()).count() {
         0 => Ok(()),

@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use super::commands::Commands;
-use super::{Ending, Program, Stop, doctor, files, run, up};
+use super::{Ending, Format, Program, Stop, config_files, doctor, run, up};
 use crate::client::Client;
 use crate::domain::RunId;
 
@@ -22,13 +22,6 @@ Exit codes: 0 done, 1 failed, 2 wrong usage or config, 130 cancelled.";
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(clap::Args, Clone, Copy)]
-pub(super) struct Format {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -151,8 +144,8 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         Command::AddNode { alias, format } => with(format).add_node(&alias).await,
         Command::RemoveNode { alias, format } => with(format).remove_node(&alias).await,
         Command::Doctor(format) => doctor::doctor(program, format.json).await,
-        Command::Check { file } => files::check(program, &file),
-        Command::Init { folder } => files::init(program, &folder),
+        Command::Check { file } => config_files::check(program, &file),
+        Command::Init { folder } => config_files::init(program, &folder),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "iop", &mut script);

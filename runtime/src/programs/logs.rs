@@ -23,7 +23,8 @@ pub fn start(has_console: bool) {
         .init();
 }
 
-pub async fn farewell() {
+/// Gives a slow reader of the log a short time to take the rest.
+pub async fn flush() {
     if let Some(log) = LOG.get() {
         log.farewell().await;
     }

@@ -6,13 +6,15 @@ pub mod iop;
 pub mod node;
 
 mod commands;
+mod config_files;
 mod doctor;
-mod files;
 mod logs;
 mod run;
+mod server;
 mod up;
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -44,6 +46,14 @@ impl From<config::Error> for Stop {
     }
 }
 
+// The flag that every command with a printed result takes. A doc comment would replace their help.
+#[derive(clap::Args, Clone, Copy)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
 /// What each program works with.
 struct Program {
     host: Host,
@@ -51,6 +61,7 @@ struct Program {
 }
 
 impl Program {
+    /// Prints the configuration's warnings.
     fn accept<T>(&self, checked: Checked<T>) -> T {
         checked.warnings.iter().for_each(|warning| self.warn(&warning.to_string()));
         checked.config
@@ -60,7 +71,7 @@ impl Program {
         self.printer.err(format!("{} {}\n", Stream::Err.paint().warn("warning:"), text::safe(warning)));
     }
 
-    /// Waits for stdout to take all. A reader that has left, as `head` does, is no failure.
+    /// Flushes stdout. A reader that has closed the pipe, as `head` does, is not a failure.
     async fn deliver(&self) -> Ending {
         match self.printer.flush().await {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -84,7 +95,7 @@ fn execute(work: impl AsyncFnOnce(&Program) -> Ending) -> ExitCode {
         let program = Program { host: Host::real(), printer: Printer::start() };
         let ending = work(&program).await;
         program.printer.farewell().await;
-        logs::farewell().await;
+        logs::flush().await;
         let paint = Stream::Err.paint();
         let (code, label, message) = match ending {
             Ok(()) => return 0,
@@ -93,9 +104,9 @@ fn execute(work: impl AsyncFnOnce(&Program) -> Ending) -> ExitCode {
             Err(Stop::Cancelled(message)) => (130, paint.dim("·"), message),
         };
         // A printer of its own, since the other may be stuck on stdout.
-        let last_words = Printer::start();
-        last_words.err(format!("{label} {}\n", text::safe(message.trim_end())));
-        last_words.farewell().await;
+        let error_printer = Printer::start();
+        error_printer.err(format!("{label} {}\n", text::safe(message.trim_end())));
+        error_printer.farewell().await;
         code
     });
     // A name lookup that hangs must not hold up the exit.
@@ -103,7 +114,16 @@ fn execute(work: impl AsyncFnOnce(&Program) -> Ending) -> ExitCode {
     ExitCode::from(code)
 }
 
-/// SIGTERM and SIGINT, caught from the moment that this is made.
+/// The full path of the current folder, or of `inside` from there.
+fn absolute_folder(inside: Option<&Path>) -> Result<String, Stop> {
+    let folder: PathBuf = std::path::absolute(inside.unwrap_or(Path::new("."))).map_err(|error| {
+        Stop::Usage(format!("cannot tell which folder this is: {error}; change to another"))
+    })?;
+    let not_text = |name| Stop::Usage(format!("the folder {name:?} has a name that is not UTF-8; rename it"));
+    folder.into_os_string().into_string().map_err(not_text)
+}
+
+/// SIGTERM and SIGINT, which no longer end the process once this exists.
 struct Signals {
     terminate: Signal,
     interrupt: Signal,

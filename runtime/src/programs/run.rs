@@ -10,8 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::commands::Commands;
-use super::iop::Format;
-use super::{Ending, Stop, files};
+use super::{Ending, Format, Stop, absolute_folder};
 use crate::client::{Fleet, START_WAIT, parse, persist, run_path, through_outage};
 use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
 use crate::domain::{ErrorKind, Run, RunId};
@@ -132,7 +131,7 @@ impl Commands<'_> {
             local.is_some_and(|local| arguments.node.as_ref().is_none_or(|node| *node == local.node));
         let cwd = match &arguments.cwd {
             _ if arguments.chat => None,
-            cwd if is_here => Some(files::own_folder(cwd.as_deref())?),
+            cwd if is_here => Some(absolute_folder(cwd.as_deref())?),
             cwd => cwd.as_ref().map(|cwd| cwd.display().to_string()),
         };
         Ok(json!({
@@ -272,7 +271,7 @@ fn read_prompt() -> Result<String, String> {
             PROMPT_BYTES_MAX / MIB
         ));
     }
-    let text =
-        String::from_utf8(bytes).map_err(|_| "the prompt on stdin is not UTF-8; convert it with `iconv`")?;
+    // A diff can mix encodings, and one such line should not cost the whole prompt.
+    let text = String::from_utf8_lossy(&bytes);
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -6,8 +6,8 @@ use std::pin::pin;
 
 use tokio_util::sync::CancellationToken;
 
-use super::edge::{Ports, Server, greet, reachable};
-use super::{Ending, Program, Signals, Stop, logs};
+use super::server::{Ports, Server, dial_address, print_banner};
+use super::{Ending, Program, Signals, Stop, absolute_folder, logs};
 use crate::client::LocalEdge;
 use crate::config::{self, Adapters, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, NodeSetup, Secret};
 use crate::display::{Form, View, targets};
@@ -82,18 +82,19 @@ async fn serve(
         _ if has_console => {}
         _ => super::node::report(&printer, &activity),
     };
-    let address = reachable(server.edge.address());
-    let pin = (!address.ip().is_loopback()).then(|| server.edge.pin());
+    let address = dial_address(server.edge.address());
+    let pin = Some(server.edge.pin());
     let edge = EdgeAccess { address: address.to_string(), token: config.nodes[0].token.clone(), pin };
     let node_config = NodeConfig { edge, data_dir: node_folder(config) };
     let mut node = pin!(node::run(program.host.clone(), node_config, watcher, shutdown.clone()));
 
-    let attend = async {
+    let serving = async {
         let mut view = View::new(&program.printer, Form::Progress);
         tokio::select! {
-            () = view.during("the node to start", online.cancelled()) => drop(view),
+            () = view.during("the node to start", online.cancelled()) => {}
             () = signals.either() => return Ok(()),
         }
+        drop(view);
         let nodes = server.edge.nodes().await.unwrap_or_default();
         let default = || targets::default(&nodes, None, true).map(|target| target.name.clone());
         let mut target = local.target.clone().or_else(default).unwrap_or("none".to_owned());
@@ -101,11 +102,11 @@ async fn serve(
             target += ", which only echoes; `iop doctor` looks for agents";
         }
         let facts = [("target", target), ("workspace", local.workspace.clone()), ("API", local.url.clone())];
-        greet(program, has_console, facts);
-        server.attend(program, has_console.then_some(&config.console), signals).await
+        print_banner(program, has_console, facts);
+        server.run_until_stopped(program, has_console.then_some(&config.console), signals).await
     };
     let ending = tokio::select! {
-        ending = attend => ending,
+        ending = serving => ending,
         stopped = &mut node => return stopped.map_err(Stop::failed),
     };
     shutdown.cancel();
@@ -119,7 +120,7 @@ fn unconfigured(host: &Host) -> Result<EdgeConfig, Stop> {
     config.console.timeout_sec = TIMEOUT_SEC_DEFAULT;
     let cli = crate::adapter::agents_on_path(host);
     let adapters = Some(Adapters { mock: cli.is_empty(), cli, provider: Vec::new() });
-    let workspace_root = super::files::own_folder(None)?;
+    let workspace_root = absolute_folder(None)?;
     config.nodes.push(local_node(host, NodeSetup { workspace_root, adapters, ..NodeSetup::default() }));
     Ok(config)
 }

@@ -43,7 +43,7 @@ fn the_prompt_comes_from_words_or_from_stdin() {
     let unread = fleet.program("iop", &["run", "review"]).run(b"diff\n");
     assert_contains(&unread.stderr, "stdin was not read");
     assert_eq!(unread.success(), "review\n");
-    assert_contains(piped(b"\xff").failure(2), "not UTF-8");
+    assert_eq!(piped(b"-caf\xe9\n+caf\xc3\xa9\n").success(), "-caf\u{fffd}\n+café\n");
     assert_contains(piped(&vec![b'x'; 9 << 20]).failure(2), "over the limit");
 }
 

@@ -1,6 +1,6 @@
 //! `iop check` and `iop init`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Ending, Program, Stop};
 use crate::adapter::declared_targets;
@@ -61,13 +61,4 @@ pub(super) fn init(program: &Program, folder: &Path) -> Ending {
          or each by itself:\n  iop-edge --config {edge}\n  iop-node --config {node}\n"
     )));
     Ok(())
-}
-
-/// The folder that this program was started in, or a path from there.
-pub(super) fn own_folder(inside: Option<&Path>) -> Result<String, Stop> {
-    let folder: PathBuf = std::path::absolute(inside.unwrap_or(Path::new("."))).map_err(|error| {
-        Stop::Usage(format!("cannot tell which folder this is: {error}; change to another"))
-    })?;
-    let not_text = |name| Stop::Usage(format!("the folder {name:?} has a name that is not UTF-8; rename it"));
-    folder.into_os_string().into_string().map_err(not_text)
 }
