@@ -37,6 +37,7 @@
 //! | `[[edit PATH]]` | a file write, then `done:edited PATH`, or [`DENIED`] |
 //! | `[[call F ARGS]]` | a call of the caller's function F, then `done:<its result>`; or `not offered:F` |
 //! | `[[http CODE]]` | that API error. On a subscription of Claude Code or Codex, 429 is a spent quota |
+//! | `[[overflow]]` | the API refuses the prompt as too long |
 //! | `[[drop]]` | the stream breaks half-way (on Claude Code, after `partial-`), and the CLI deals with that as the real one does |
 //! | `[[exit CODE]]` | the process exits after one delta |
 //! | `[[hang]]` | after one delta the process neither writes nor reads again |

@@ -13,7 +13,7 @@ const LONG_DELTA_CHARS: usize = 64 * 1024;
 /// `None` if the turn cannot succeed, or if the answer depends on the caller's function.
 pub fn answer(prompt: &str) -> Option<String> {
     let markers = Markers(prompt);
-    if ["http", "exit", "hang", "call"].iter().any(|name| markers.has(name)) {
+    if ["http", "overflow", "exit", "hang", "call"].iter().any(|name| markers.has(name)) {
         return None;
     }
     Some(match (markers.get("tool"), markers.get("edit")) {

@@ -43,8 +43,12 @@ pub enum Call {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Failure {
     Http(u16),
-    Spent { until: Timestamp },
+    Spent {
+        until: Timestamp,
+    },
     LoggedOut,
+    /// The prompt is more than the model takes.
+    Overflow,
 }
 
 impl Failure {
@@ -53,6 +57,7 @@ impl Failure {
             Self::Http(code) => code,
             Self::Spent { .. } => 429,
             Self::LoggedOut => 401,
+            Self::Overflow => 400,
         }
     }
 
@@ -62,6 +67,7 @@ impl Failure {
             (Self::Spent { .. }, _) => {
                 "You exceeded your current quota, please check your plan and billing details."
             }
+            (Self::Overflow, _) => "This model's maximum context length is 200000 tokens.",
             (_, 401) => "Incorrect API key provided.",
             (_, 429) => {
                 "Rate limit reached on requests per min (RPM): Limit 3, Used 3. Please try again in 1s."
@@ -148,6 +154,8 @@ impl Turn {
         turn.beats.extend(markers.seconds("wait").map(Beat::Pause));
         if let Some(code) = markers.number("http") {
             turn.push(Step::Failed(Failure::Http(code)));
+        } else if markers.has("overflow") {
+            turn.push(Step::Failed(Failure::Overflow));
         } else {
             turn.plan(process, &request);
         }

@@ -220,6 +220,7 @@ impl Lines {
         let (error, text) = describe(failure);
         let (status, api_error) = match failure {
             Failure::Http(code) => (Some(code), None),
+            Failure::Overflow => (Some(400), None),
             Failure::LoggedOut => (None, Some("no_credential")),
             Failure::Spent { until } => {
                 self.last_limits = quota::rate_limit_event((100, until), quota::windows(process).1, true);

@@ -209,6 +209,7 @@ fn describe(failure: Failure) -> (&'static str, String) {
                 format!("You've hit your 5-hour limit · resets {} (UTC)", until.strftime("%-I%P")),
             );
         }
+        Failure::Overflow => ("invalid_request", "Prompt is too long"),
         Failure::Http(401) => ("authentication_failed", "Invalid API key · Fix external API key"),
         Failure::Http(429) => (
             "rate_limit",

@@ -63,6 +63,10 @@ fn describe(failure: Failure) -> (String, Value) {
             let message = format!("You’ve hit your usage limit. Upgrade to Pro, or try again at {time}.");
             (message, json!("usageLimitExceeded"))
         }
+        Failure::Overflow => (
+            "Codex ran out of room in the model's context window. Start a new thread or clear earlier history before retrying.".into(),
+            json!("contextWindowExceeded"),
+        ),
         Failure::Http(400) => (json!({"error": {"message": failure.message()}}).to_string(), json!("other")),
         Failure::Http(500) => (
             "We’re currently experiencing high demand, which may cause temporary errors.".into(),
