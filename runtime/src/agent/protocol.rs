@@ -1,5 +1,7 @@
 //! The one interface between an agent's lines and a run's events.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::domain::usage::Window;
@@ -74,4 +76,11 @@ pub trait Protocol: Emitter {
     fn interrupt(&mut self, out: &mut Vec<Output>);
 
     fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>);
+
+    /// How long the process may now be silent before the driver calls [`Protocol::stalled`].
+    fn stall_timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    fn stalled(&mut self, _out: &mut Vec<Output>) {}
 }
