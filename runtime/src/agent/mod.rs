@@ -10,6 +10,7 @@ mod history;
 mod json;
 mod launch;
 mod lines;
+mod login;
 mod opencode;
 pub mod protected;
 mod protocol;
@@ -23,6 +24,7 @@ pub mod view;
 pub(crate) use errors::cannot_resume;
 pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
+pub use login::Login;
 pub use protocol::{Emitter, Output, Permission, Protocol};
 
 use launch::tool_of;

@@ -14,7 +14,8 @@ pub trait Spawner: Send + Sync {
     fn environment(&self) -> BTreeMap<String, String>;
     /// Where `program` is, given the child's `PATH` and working folder.
     fn find(&self, program: &str, path: Option<&str>, cwd: &Path) -> Option<PathBuf>;
-    /// Returns once the program runs. `NotFound` and `ArgumentListTooLong` keep their kinds.
+    /// Returns once the program runs. `NotFound` and `ArgumentListTooLong` keep their kinds. Only
+    /// after `UnexpectedEof` may the program have run.
     async fn spawn(&self, command: Command) -> io::Result<Process>;
     /// A way for a CLI's hooks to report to the node. It is made in `folder`.
     fn side_channel(&self, folder: &Path) -> io::Result<SideChannel>;

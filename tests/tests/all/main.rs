@@ -3,6 +3,7 @@
 mod agent_runs;
 mod approvals;
 mod chat;
+mod cli_accounts;
 mod commands;
 mod compatible;
 mod console;

@@ -5,6 +5,7 @@ mod headless;
 mod one_shot;
 mod pipes;
 mod probe;
+mod process_set;
 mod profile;
 mod quiet;
 mod resident;
@@ -13,6 +14,7 @@ mod stream;
 mod tui;
 
 pub(crate) use headless::ConversationTable;
+pub(crate) use process_set::ProcessSet;
 
 use std::sync::Arc;
 
@@ -149,7 +151,7 @@ impl Account {
     }
 
     async fn start(&self) -> Target {
-        let target = target(&self.profile.config);
+        let target = Target { login: self.profile.login(), ..target(&self.profile.config) };
         match self.start_drivers().await {
             Ok(cli_version) => Target { cli_version, ..target },
             Err(reason) => {

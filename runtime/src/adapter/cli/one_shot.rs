@@ -7,7 +7,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Driver;
 use super::pipes::Pipes;
-use super::profile::Profile;
+use super::profile::{Profile, before_prompt};
 use super::stream::{Stream, check_tools_off};
 use crate::adapter::{Job, Sink};
 use crate::agent::{self, Emitter, Format, Output};
@@ -29,7 +29,8 @@ impl OneShot {
         let mut args = self.profile.config.args.clone();
         let is_agent = self.format.is_some() || self.profile.agent.is_some();
         args.push(as_argument(&job.request.prompt, &args, is_agent)?);
-        let empty = (!job.request.agentic).then(|| self.profile.scratch()).transpose()?;
+        let empty =
+            (!job.request.agentic).then(|| self.profile.scratch()).transpose().map_err(before_prompt)?;
         let command = self.profile.command(args, empty.as_ref().map_or(&job.cwd, |empty| empty.path()));
         let mut pipes = Pipes::spawn(&self.profile, command, empty, &self.tasks).await?;
         pipes.close_stdin();

@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use super::stderr::StderrTail;
 use crate::adapter::NodeContext;
 use crate::agent::quota::Calendar;
-use crate::agent::{self, Agent};
+use crate::agent::{self, Agent, Login};
 use crate::config::CliProfile;
 use crate::domain::{ErrorKind, Failure};
 use crate::host::{Command, Host, Process, TerminalSize};
@@ -77,9 +77,21 @@ impl Profile {
         })
     }
 
+    /// Equal for two profiles that use one login. `None` for a command that iop knows nothing of.
+    pub fn login(&self) -> Option<String> {
+        let login = Login {
+            agent: self.agent?.about().name,
+            program: &self.locate().ok()?,
+            args: &self.config.args,
+            model: self.config.model.as_deref(),
+            env: &self.env,
+        };
+        Some(login.key(|folder| self.site.host.files.resolve(&folder).unwrap_or(folder)))
+    }
+
     /// Starts what [`Profile::command`] made.
     pub async fn spawn(&self, mut command: Command) -> Result<Process, Failure> {
-        let found = self.locate()?;
+        let found = self.locate().map_err(before_prompt)?;
         if command.program.contains('/') {
             command.program = found.to_string_lossy().into_owned();
         }
@@ -93,7 +105,11 @@ impl Profile {
                      limit (128 KiB each on Linux); shorten the prompt, or use a profile with an agent"
                 ),
             ),
-            _ => Failure::new(ErrorKind::Crashed, format!("cannot start `{program}`: {error}")),
+            kind => {
+                let failure = Failure::new(ErrorKind::Crashed, format!("cannot start `{program}`: {error}"));
+                let may_have_run = kind == io::ErrorKind::UnexpectedEof;
+                if may_have_run { failure } else { before_prompt(failure) }
+            }
         })
     }
 
@@ -132,6 +148,15 @@ impl Profile {
     pub fn make_folder(&self, path: &Path) -> Result<PathBuf, Failure> {
         let files = &self.site.host.files;
         files.create_folder(path).and_then(|()| files.resolve(path)).map_err(|error| unwritable(path, &error))
+    }
+}
+
+/// Marks a failure that came before the prompt left the node, so that another account may take the
+/// run. One that the request or its caller brought about says nothing of the account, and is left as it is.
+pub fn before_prompt(failure: Failure) -> Failure {
+    match failure.kind {
+        ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::Cancelled => failure,
+        _ => failure.not_started(),
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Driver;
-use super::profile::Profile;
+use super::profile::{Profile, before_prompt};
 use crate::adapter::{Job, Sink};
 use crate::domain::{ErrorKind, Failure, Outcome};
 
@@ -84,12 +84,12 @@ impl<S: Session> Driver for Resident<S> {
         let mut parked = stop.run_until_cancelled(self.parked.lock()).await.ok_or_else(Failure::cancelled)?;
         let mut session = match Parked::take(&mut parked).await {
             Some(session) => session,
-            None => S::spawn(self.profile.clone()).await?,
+            None => S::spawn(self.profile.clone()).await.map_err(before_prompt)?,
         };
         let ready = stop.run_until_cancelled(session.get_ready()).await;
         let (outcome, keep) = match ready.filter(|_| !stop.is_cancelled()) {
             Some(Ok(())) => (session.turn(&mut job, sink).await, session.is_idle()),
-            Some(Err(failure)) => (Err(failure), false),
+            Some(Err(failure)) => (Err(before_prompt(failure)), false),
             None => (Err(Failure::cancelled()), false),
         };
         if keep {

@@ -78,7 +78,7 @@ impl Spawner for Machine {
                 Err(match refusal {
                     Some(Status::Failed { errno: Some(errno), .. }) => io::Error::from_raw_os_error(errno),
                     Some(Status::Failed { message, .. }) => io::Error::other(message),
-                    _ => io::Error::other("its guard process ended at once"),
+                    _ => io::Error::new(io::ErrorKind::UnexpectedEof, "its guard process ended at once"),
                 })
             }
         }

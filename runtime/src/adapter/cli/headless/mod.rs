@@ -18,7 +18,7 @@ use self::launcher::Launcher;
 use self::process::{AgentProcess, Phase};
 use self::spare::Spare;
 use self::turn::Turn;
-use super::profile::{Profile, unwritable};
+use super::profile::{Profile, before_prompt, unwritable};
 use super::{Driver, Mode};
 use crate::adapter::{Job, Sink};
 use crate::agent::{Agent, Spec, cannot_resume};
@@ -53,7 +53,7 @@ impl Headless {
             {
                 return Ok(process);
             }
-            self.launcher.launch(spec, folder, job.resume.clone()).await
+            self.launcher.launch(spec, folder, job.resume.clone()).await.map_err(before_prompt)
         };
         job.stop.run_until_cancelled(obtain).await.unwrap_or_else(|| Err(Failure::cancelled()))
     }

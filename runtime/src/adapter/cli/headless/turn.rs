@@ -7,6 +7,7 @@ use tokio::time::timeout;
 
 use super::edits::all_inside;
 use super::process::{AgentProcess, Phase};
+use crate::adapter::cli::profile::before_prompt;
 use crate::adapter::{Decision, Job, Sink};
 use crate::agent::{Output, Permission};
 use crate::domain::{Approvals, Body, Failure, Outcome};
@@ -50,8 +51,8 @@ impl<'a> Turn<'a> {
     }
 
     async fn relay(&mut self) -> Outcome {
-        self.process.ready().await?;
-        self.process.send(&self.job.request)?;
+        self.process.ready().await.map_err(before_prompt)?;
+        self.process.send(&self.job.request).map_err(before_prompt)?;
         // Not before the prompt: an agent cannot resume a conversation in which nothing was said.
         self.report_session();
         loop {
