@@ -3,21 +3,23 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::fields::{Field, NO_TILDE, Problem, suggest};
+use super::fields::{Field, NO_TILDE, Problem, keys, suggest};
 use super::{Adapters, CliProfile, Context, ProviderApi, ProviderProfile};
 use crate::agent::{self, About};
-use crate::domain::Approvals;
+use crate::domain::{Approvals, TargetName};
+use crate::http::BaseUrl;
 use crate::limits::NAME_BYTES_MAX;
 
 pub const NAMES: [&str; 3] = ["mock", "cli", "provider"];
 
 pub fn read(field: &Field<'_>, context: &mut Context) -> Result<Adapters, Problem> {
-    let [mock, cli, provider] = field.keys(NAMES)?;
-    let [mock_enabled] = if mock.is_scalar() { [mock.clone()] } else { mock.keys(["enabled"])? };
+    let keys = keys!(field: mock, cli, provider)?;
+    let mock = &keys.mock;
+    let mock_enabled = if mock.is_scalar() { mock.clone() } else { keys!(mock: enabled)?.enabled };
     Ok(Adapters {
         mock: mock_enabled.flag()?.unwrap_or(mock.written),
-        cli: profiles(&cli, "cli", |name, field| cli_profile(name, field, context))?,
-        provider: profiles(&provider, "provider", provider_profile)?,
+        cli: profiles(&keys.cli, "cli", |name, field| cli_profile(name, field, context))?,
+        provider: profiles(&keys.provider, "provider", provider_profile)?,
     })
 }
 
@@ -30,8 +32,8 @@ fn profiles<T>(
     if field.is_scalar() && matches!(field.flag(), Ok(Some(false))) {
         return Ok(Vec::new());
     }
-    let [enabled, profiles] = field.keys(["enabled", "profiles"])?;
-    if enabled.flag()? == Some(false) {
+    let keys = keys!(field: enabled, profiles)?;
+    if keys.enabled.flag()? == Some(false) {
         return Ok(Vec::new());
     }
     let profile = |(name, field): (&str, Field<'_>)| {
@@ -43,53 +45,54 @@ fn profiles<T>(
         }
         read(name, &field)
     };
-    profiles.entries()?.into_iter().map(profile).collect()
+    keys.profiles.entries()?.into_iter().map(profile).collect()
 }
 
 fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<CliProfile, Problem> {
-    #[rustfmt::skip]
-    let [
-        command, agent, args_field, env_field, output_format, model, serves_field, persistent, terminal,
-        response_idle, startup_idle, approvals, builtin_tools, toolless,
-    ] = field.keys([
-        "command", "agent", "args", "env", "output_format", "model", "serves", "persistent", "terminal",
-        "response_idle_timeout_ms", "startup_idle_timeout_ms", "approvals", "builtin_tools", "toolless",
-    ])?;
-    let (command, agent) = program(field, &command, &agent)?;
+    let keys = keys!(field:
+        command, agent, args, env, output_format, model, serves, persistent, terminal, response_idle_timeout_ms,
+        startup_idle_timeout_ms, approvals, builtin_tools, toolless, extra_usage,
+    )?;
+    let (command, agent) = program(field, &keys.command, &keys.agent)?;
     let default = CliProfile::command(name, &command);
-    let persistent = persistent.flag()?.unwrap_or(default.persistent);
-    let on_terminal = terminal.flag()?.unwrap_or(default.terminal);
-    if on_terminal && !persistent {
-        context.warnings.push(terminal.problem("has no effect alone; add `persistent: true`"));
+    let persistent = keys.persistent.flag()?.unwrap_or(default.persistent);
+    let terminal = keys.terminal.flag()?.unwrap_or(default.terminal);
+    if terminal && !persistent {
+        context.warnings.push(keys.terminal.problem("has no effect alone; add `persistent: true`"));
     }
-    let has_no_tui = |about: &&About| agent::named(about.name).is_some_and(|agent| agent.tui().is_none());
-    if let Some(about) = agent.filter(has_no_tui).filter(|_| on_terminal && persistent) {
-        return Err(
-            terminal.problem(format!("iop cannot drive the TUI of {}; remove `terminal`", about.title))
-        );
+    if terminal
+        && persistent
+        && let Some(about) = agent
+        && agent::named(about.name).is_some_and(|agent| agent.tui().is_none())
+    {
+        let why = format!("iop cannot drive the TUI of {}; remove `terminal`", about.title);
+        return Err(keys.terminal.problem(why));
     }
-    if agent.is_none() && !approvals.is_empty() {
-        context.warnings.push(approvals.problem("has no effect on a command that is no known `agent`"));
+    if agent.is_none() && !keys.approvals.is_empty() {
+        context.warnings.push(keys.approvals.problem("has no effect on a command that is no known `agent`"));
     }
-    let approvals = approvals.choice(&[
-        ("edits", Approvals::Edits),
-        ("ask", Approvals::Ask),
-        ("allow", Approvals::Allow),
-    ])?;
+    let approvals = [("edits", Approvals::Edits), ("ask", Approvals::Ask), ("allow", Approvals::Allow)];
     Ok(CliProfile {
         agent: agent.map(|about| about.name.to_owned()),
-        args: args(&args_field)?,
-        env: env(&env_field)?,
-        output_format: format(&output_format, persistent, context)?,
-        model: model.text()?,
-        serves: serves(&serves_field, "cli")?,
+        args: args(&keys.args)?,
+        env: env(&keys.env)?,
+        output_format: format(&keys.output_format, persistent, context)?,
+        model: keys.model.text()?,
+        serves: serves(&keys.serves, "cli")?,
         persistent,
-        terminal: on_terminal,
-        response_idle_timeout: response_idle.milliseconds(1)?.unwrap_or(default.response_idle_timeout),
-        startup_idle_timeout: startup_idle.milliseconds(0)?.unwrap_or(default.startup_idle_timeout),
-        approvals: approvals.unwrap_or(default.approvals),
-        builtin_tools: builtin_tools.flag()?.unwrap_or(default.builtin_tools),
-        toolless: toolless.flag()?.unwrap_or(default.toolless),
+        terminal,
+        response_idle_timeout: keys
+            .response_idle_timeout_ms
+            .milliseconds(1)?
+            .unwrap_or(default.response_idle_timeout),
+        startup_idle_timeout: keys
+            .startup_idle_timeout_ms
+            .milliseconds(0)?
+            .unwrap_or(default.startup_idle_timeout),
+        approvals: keys.approvals.choice(&approvals)?.unwrap_or(default.approvals),
+        builtin_tools: keys.builtin_tools.flag()?.unwrap_or(default.builtin_tools),
+        toolless: keys.toolless.flag()?.unwrap_or(default.toolless),
+        extra_usage: keys.extra_usage.flag()?.unwrap_or(default.extra_usage),
         ..default
     })
 }
@@ -181,35 +184,33 @@ fn format(field: &Field<'_>, persistent: bool, context: &mut Context) -> Result<
 
 fn serves(field: &Field<'_>, adapter: &str) -> Result<Option<String>, Problem> {
     let Some(name) = field.name()? else { return Ok(None) };
-    let target = if name.contains('/') { name } else { format!("{adapter}/{name}") };
-    field.check_name(&target)?;
-    if target.starts_with('/') || target.ends_with('/') {
+    let TargetName { adapter, model } =
+        TargetName::parse(&name).unwrap_or(TargetName { adapter, model: &name });
+    if adapter.is_empty() || model.is_empty() || model.ends_with('/') {
         return Err(field.problem("must be NAME or ADAPTER/NAME"));
     }
+    let target = format!("{adapter}/{model}");
+    field.check_name(&target)?;
     Ok(Some(target))
 }
 
 fn provider_profile(name: &str, field: &Field<'_>) -> Result<ProviderProfile, Problem> {
-    let [api_field, base_url, model, api_key_env, serves_field] =
-        field.keys(["api", "base_url", "model", "api_key_env", "serves"])?;
-    let api = api_field.choice(&[("openai", ProviderApi::OpenAi), ("anthropic", ProviderApi::Anthropic)])?;
-    let api = api.ok_or_else(|| api_field.missing("write `openai` or `anthropic`"))?;
-    let url = base_url.text()?.ok_or_else(|| base_url.missing("give the address of the API"))?;
-    let is_http =
-        |uri: hyper::Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
-    if !url.parse().is_ok_and(is_http) {
-        return Err(base_url.problem("must be an http:// or https:// address"));
-    }
-    let variable = api_key_env.text()?;
+    let keys = keys!(field: api, base_url, model, api_key_env, serves)?;
+    let api = keys.api.choice(&[("openai", ProviderApi::OpenAi), ("anthropic", ProviderApi::Anthropic)])?;
+    let api = api.ok_or_else(|| keys.api.missing("write `openai` or `anthropic`"))?;
+    let url = keys.base_url.text()?.ok_or_else(|| keys.base_url.missing("give the address of the API"))?;
+    url.parse::<BaseUrl>().map_err(|error| keys.base_url.problem(error.to_string()))?;
+    let variable = keys.api_key_env.text()?;
     if variable.as_ref().is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
-        return Err(api_key_env.problem("must be a variable's name, such as OPENAI_API_KEY, and not the key"));
+        let why = "must be a variable's name, such as OPENAI_API_KEY, and not the key";
+        return Err(keys.api_key_env.problem(why));
     }
     Ok(ProviderProfile {
         name: name.to_owned(),
         api,
         base_url: url.trim_end_matches('/').to_owned(),
-        model: model.text()?.unwrap_or_else(|| name.to_owned()),
+        model: keys.model.text()?.unwrap_or_else(|| name.to_owned()),
         api_key_env: variable,
-        serves: serves(&serves_field, "provider")?,
+        serves: serves(&keys.serves, "provider")?,
     })
 }

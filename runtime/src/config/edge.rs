@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::fields::{Field, Problem};
+use super::fields::{Field, Problem, keys};
 use super::{ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address};
 use crate::limits::{QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX};
 
@@ -16,57 +16,49 @@ const CONSOLE_TIMEOUT_SEC_SHORT: u32 = 30;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Problem> {
-    let [listen, advertise, data_dir, lost_after, keep_runs, api_field, console_field, nodes_field] = root
-        .keys([
-            "listen",
-            "advertise",
-            "data_dir",
-            "lost_after_sec",
-            "keep_runs_days",
-            "api",
-            "console",
-            "nodes",
-        ])?;
-    let listen = address::read(&listen)?.unwrap_or_else(|| LISTEN.to_owned());
-    let api = api(&api_field, &listen)?;
+    let keys = keys!(root: listen, advertise, data_dir, lost_after_sec, keep_runs_days, api, console, nodes)?;
+    let listen = address::read(&keys.listen)?.unwrap_or_else(|| LISTEN.to_owned());
+    let api = api(&keys.api, &listen)?;
     Ok(EdgeConfig {
-        advertise: address::read(&advertise)?,
-        data_dir: context.data_dir(&data_dir, "edge")?,
-        lost_after: lost_after.seconds(1)?.unwrap_or(LOST_AFTER),
-        keep_runs: keep_runs.number(1..=36_500)?.map(|days| DAY * days),
-        console: console(&console_field)?,
-        nodes: nodes(&nodes_field, &listen, context)?,
+        advertise: address::read(&keys.advertise)?,
+        data_dir: context.data_dir(&keys.data_dir, "edge")?,
+        lost_after: keys.lost_after_sec.seconds(1)?.unwrap_or(LOST_AFTER),
+        keep_runs: keys.keep_runs_days.number(1..=36_500)?.map(|days| DAY * days),
+        console: console(&keys.console)?,
+        nodes: nodes(&keys.nodes, &listen, context)?,
         api,
         listen,
     })
 }
 
 fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
-    let [listen_field, token_field] = field.keys(["listen", "token"])?;
-    let listen = address::read(&listen_field)?.unwrap_or_else(|| API_LISTEN.to_owned());
+    let keys = keys!(field: listen, token)?;
+    let listen = address::read(&keys.listen)?.unwrap_or_else(|| API_LISTEN.to_owned());
     if listen == nodes_listen && !listen.ends_with(":0") {
-        return Err(listen_field.problem(format!("{listen} is where nodes dial; choose another port")));
+        return Err(keys.listen.problem(format!("{listen} is where nodes dial; choose another port")));
     }
-    let token = token_field.secret()?;
+    let token = keys.token.secret()?;
     if let Some(token) = &token {
-        address::check_token(token, &listen).map_err(|why| token_field.problem(why))?;
+        address::check_token(token, &listen).map_err(|why| keys.token.problem(why))?;
     }
     Ok(ApiConfig { listen, token })
 }
 
 fn console(field: &Field<'_>) -> Result<ConsoleConfig, Problem> {
-    let [target, adapter, model, timeout] = field.keys(["target", "adapter", "model", "timeout_sec"])?;
-    let adapter = adapter.choice(&adapters::NAMES.map(|name| (name, name)))?;
-    let target = match (target.name()?, adapter, model.name()?) {
+    let keys = keys!(field: target, adapter, model, timeout_sec)?;
+    let adapter = keys.adapter.choice(&adapters::NAMES.map(|name| (name, name)))?;
+    let target = match (keys.target.name()?, adapter, keys.model.name()?) {
         (target, None, None) | (None, None, target) => target,
-        (Some(_), _, _) => return Err(target.problem("says what `adapter` and `model` say; keep one form")),
+        (Some(_), _, _) => {
+            return Err(keys.target.problem("says what `adapter` and `model` say; keep one form"));
+        }
         (None, Some(adapter), Some(model)) => Some(format!("{adapter}/{model}")),
         (None, Some("mock"), None) => Some("mock/mock-echo".to_owned()),
-        (None, Some(_), None) => return Err(model.missing("name one of the adapter's profiles")),
+        (None, Some(_), None) => return Err(keys.model.missing("name one of the adapter's profiles")),
     };
-    let timeout_sec = match timeout.integer()? {
+    let timeout_sec = match keys.timeout_sec.integer()? {
         Some(..=0) => CONSOLE_TIMEOUT_SEC_SHORT,
-        _ => timeout.number(0..=TIMEOUT_SEC_MAX)?.unwrap_or(CONSOLE_TIMEOUT_SEC),
+        _ => keys.timeout_sec.number(0..=TIMEOUT_SEC_MAX)?.unwrap_or(CONSOLE_TIMEOUT_SEC),
     };
     Ok(ConsoleConfig { target, timeout_sec })
 }
@@ -78,15 +70,14 @@ fn nodes(field: &Field<'_>, listen: &str, context: &mut Context) -> Result<Vec<N
     let (mut aliases, mut tokens) = (BTreeMap::new(), BTreeMap::new());
     let mut nodes = Vec::new();
     for item in field.items() {
-        let [alias_field, token_field, max_runs, runtime, adapters] =
-            item.keys(["alias", "token", "max_runs", "runtime", "adapters"])?;
-        let alias = alias_field.name()?.ok_or_else(|| alias_field.missing("give the node a name"))?;
-        let token = token_field.secret()?;
+        let keys = keys!(item: alias, token, max_runs, runtime, adapters)?;
+        let alias = keys.alias.name()?.ok_or_else(|| keys.alias.missing("give the node a name"))?;
+        let token = keys.token.secret()?;
         let token =
-            token.ok_or_else(|| token_field.missing("choose a secret, and give it to the node too"))?;
-        address::check_token(&token, listen).map_err(|why| token_field.problem(why))?;
+            token.ok_or_else(|| keys.token.missing("choose a secret, and give it to the node too"))?;
+        address::check_token(&token, listen).map_err(|why| keys.token.problem(why))?;
         for (seen, value, field, what) in
-            [(&mut aliases, &alias, &alias_field, "alias"), (&mut tokens, &token.0, &token_field, "token")]
+            [(&mut aliases, &alias, &keys.alias, "alias"), (&mut tokens, &token.0, &keys.token, "token")]
         {
             if let Some(first) = seen.insert(value.clone(), item.path().to_owned()) {
                 return Err(
@@ -94,7 +85,11 @@ fn nodes(field: &Field<'_>, listen: &str, context: &mut Context) -> Result<Vec<N
                 );
             }
         }
-        nodes.push(NodeEntry { alias, token, setup: setup(&max_runs, &runtime, &adapters, context)? });
+        nodes.push(NodeEntry {
+            alias,
+            token,
+            setup: setup(&keys.max_runs, &keys.runtime, &keys.adapters, context)?,
+        });
     }
     Ok(nodes)
 }
@@ -106,15 +101,14 @@ fn setup(
     context: &mut Context,
 ) -> Result<NodeSetup, Problem> {
     const RUNS_MAX: u32 = QUEUE_RUNS_MAX as u32;
-    let [workspace_root, idle_timeout, max_idle, approval_timeout] =
-        runtime.keys(["workspace_root", "idle_timeout_sec", "max_idle", "approval_timeout_sec"])?;
+    let keys = keys!(runtime: workspace_root, idle_timeout_sec, max_idle, approval_timeout_sec)?;
     let default = NodeSetup::default();
     Ok(NodeSetup {
         max_runs: max_runs.number(1..=RUNS_MAX)?.unwrap_or(default.max_runs),
-        workspace_root: workspace_root.node_path()?.unwrap_or(default.workspace_root),
-        idle_timeout: idle_timeout.seconds(0)?.unwrap_or(default.idle_timeout),
-        max_idle: max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
-        approval_timeout: approval_timeout.seconds(1)?.unwrap_or(default.approval_timeout),
+        workspace_root: keys.workspace_root.node_path()?.unwrap_or(default.workspace_root),
+        idle_timeout: keys.idle_timeout_sec.seconds(0)?.unwrap_or(default.idle_timeout),
+        max_idle: keys.max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
+        approval_timeout: keys.approval_timeout_sec.seconds(1)?.unwrap_or(default.approval_timeout),
         adapters: (!adapters.is_empty()).then(|| adapters::read(adapters, context)).transpose()?,
         keep_runs: None,
     })

@@ -13,6 +13,18 @@ pub const NO_TILDE: &str = "`~` is not expanded on a node; write the full path";
 const YEAR_SEC: u32 = 365 * 24 * 3600;
 const HOUR_MS: u32 = 3_600_000;
 
+/// Reads a map that may have the listed keys and no others, into a struct with a [`Field`] for each.
+/// A key that is listed and never read is then a compiler warning.
+macro_rules! keys {
+    ($map:ident: $($key:ident),+ $(,)?) => {{
+        struct Keys<'a> {
+            $($key: Field<'a>),+
+        }
+        $map.keys([$(stringify!($key)),+]).map(|[$($key),+]| Keys { $($key),+ })
+    }};
+}
+pub(super) use keys;
+
 #[derive(Debug)]
 pub struct Problem {
     /// The path from the top of the file, such as `nodes[0].token`.
@@ -91,7 +103,7 @@ impl<'a> Field<'a> {
         fields.collect()
     }
 
-    /// A map with these keys and no others, but for `x-…`, which is a place for anchors.
+    /// What [`keys!`] calls. A key that starts with `x-` is always allowed, as a place for anchors.
     pub fn keys<const N: usize>(&self, known: [&str; N]) -> Result<[Self; N], Problem> {
         let entries = self.entries()?;
         match entries.iter().find(|(key, _)| !known.contains(key) && !key.starts_with("x-")) {

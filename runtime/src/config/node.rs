@@ -1,6 +1,6 @@
 //! `node.yaml`.
 
-use super::fields::{Field, Problem};
+use super::fields::{Field, Problem, keys};
 use super::{Context, EdgeAccess, NodeConfig, address};
 
 pub fn is_described_by(root: &Field<'_>) -> bool {
@@ -8,16 +8,18 @@ pub fn is_described_by(root: &Field<'_>) -> bool {
 }
 
 pub fn read(root: &Field<'_>, context: &mut Context) -> Result<NodeConfig, Problem> {
-    let [edge, token, certificate, join, data_dir] =
-        root.keys(["edge", "token", "edge_certificate", "join", "data_dir"])?;
-    let access = match join.text()? {
-        Some(text) => match [&edge, &token, &certificate].into_iter().find(|field| !field.is_empty()) {
-            Some(field) => return Err(field.problem("is also given by `join`; keep one of the two")),
-            None => text.parse().map_err(|why: String| join.problem(why))?,
-        },
-        None => access(&edge, &token, &certificate)?,
+    let keys = keys!(root: edge, token, edge_certificate, join, data_dir)?;
+    let access = match keys.join.text()? {
+        Some(text) => {
+            let replaced = [&keys.edge, &keys.token, &keys.edge_certificate];
+            if let Some(field) = replaced.into_iter().find(|field| !field.is_empty()) {
+                return Err(field.problem("is also given by `join`; keep one of the two"));
+            }
+            text.parse().map_err(|why: String| keys.join.problem(why))?
+        }
+        None => access(&keys.edge, &keys.token, &keys.edge_certificate)?,
     };
-    Ok(NodeConfig { edge: access, data_dir: context.data_dir(&data_dir, "node")? })
+    Ok(NodeConfig { edge: access, data_dir: context.data_dir(&keys.data_dir, "node")? })
 }
 
 fn access(edge: &Field<'_>, token: &Field<'_>, certificate: &Field<'_>) -> Result<EdgeAccess, Problem> {

@@ -73,7 +73,7 @@ nodes:
         profiles:
           work: {agent: codex, command: /opt/x, args: [-v], env: [A=b=c], model: m, serves: pool, persistent: true,
                  terminal: true, response_idle_timeout_ms: 11, startup_idle_timeout_ms: 12, approvals: ask,
-                 builtin_tools: false, toolless: true}
+                 builtin_tools: false, toolless: true, extra_usage: true}
       provider:
         profiles:
           gpt: {api: openai, base_url: 'http://127.0.0.1:4000/v1/', model: gpt-5, api_key_env: KEY, serves: pool}
@@ -216,6 +216,8 @@ fn an_error_names_the_file_the_line_the_key_and_the_fix() {
         with_adapters(
             "{provider: {profiles: {p: {api: openai, base_url: 'http://h', api_key_env: sk-hunter2}}}}",
         ),
+        with_adapters("{provider: {profiles: {p: {api: openai, base_url: 'http://me:hunter2@h'}}}}"),
+        with_adapters("{provider: {profiles: {p: {api: openai, base_url: 'http://h:77000'}}}}"),
         "edge: 10.0.0.1:7700\ntoken: hunter2".into(),
         "edge: 10.0.0.1:7700\ntoken: changeme".into(),
         "join: iop://hunter2@10.0.0.1:7700/abcd".into(),

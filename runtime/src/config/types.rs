@@ -128,6 +128,7 @@ pub struct CliProfile {
     pub approvals: Approvals,
     pub builtin_tools: bool,
     pub toolless: bool,
+    /// The owner pays for use beyond the plan, so an empty quota window does not stop the account.
     pub extra_usage: bool,
 }
 

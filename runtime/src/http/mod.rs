@@ -5,8 +5,10 @@
 
 pub mod sse;
 pub(crate) mod tls;
+mod url;
 
 pub use hyper::{Method, StatusCode};
+pub use url::{BadUrl, BaseUrl, escape};
 
 use std::io;
 use std::sync::Arc;
@@ -14,7 +16,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::Uri;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, USER_AGENT};
 use hyper_util::rt::TokioIo;
@@ -27,9 +28,8 @@ const CONNECT_TIME_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    // The URL stays out of the message, since it may hold a password.
-    #[error("the URL {0}; write it as http://HOST:PORT or https://HOST/PATH")]
-    Url(&'static str),
+    #[error(transparent)]
+    Url(#[from] BadUrl),
     #[error("the request cannot be written: {0}")]
     Request(String),
     /// Nothing was sent.
@@ -51,47 +51,24 @@ impl From<hyper::Error> for Error {
 #[derive(Clone)]
 pub struct Client {
     net: Arc<dyn Net>,
-    /// As the URL has it, for the `Host` header.
-    authority: String,
-    address: String,
-    /// The name that the server's certificate must have. Absent: no TLS.
-    tls_name: Option<String>,
-    prefix: String,
+    url: BaseUrl,
 }
 
 impl Client {
-    /// `base_url` may have a path, which then comes before each request's.
     pub fn new(net: Arc<dyn Net>, base_url: &str) -> Result<Self, Error> {
-        let url: Uri = base_url.trim().parse().map_err(|_| Error::Url("is malformed"))?;
-        let (authority, secure) = match (url.authority(), url.scheme_str()) {
-            (Some(authority), Some(scheme @ ("http" | "https"))) => (authority, scheme == "https"),
-            _ => return Err(Error::Url("has no http:// or https://")),
-        };
-        if authority.as_str().contains('@') || url.query().is_some() {
-            return Err(Error::Url("has a user name or a query"));
-        }
-        let host = authority.host();
-        let port = match authority.port_u16() {
-            Some(port) => port,
-            None if authority.as_str() != host => return Err(Error::Url("has a bad port")),
-            None if secure => 443,
-            None => 80,
-        };
-        Ok(Self {
-            net,
-            authority: authority.to_string(),
-            address: format!("{host}:{port}"),
-            tls_name: secure.then(|| host.trim_matches(['[', ']']).to_owned()),
-            prefix: url.path().trim_end_matches('/').to_owned(),
-        })
+        Ok(Self { net, url: base_url.parse()? })
+    }
+
+    pub fn url(&self) -> &BaseUrl {
+        &self.url
     }
 
     /// `path` starts with `/` and may have a query. Pass users' text through [`escape`].
     pub fn request(&self, method: Method, path: &str) -> Request<'_> {
         let head = hyper::Request::builder()
             .method(method)
-            .uri(format!("{}{path}", self.prefix))
-            .header(HOST, &self.authority)
+            .uri(self.url.join(path))
+            .header(HOST, &self.url.authority)
             .header(USER_AGENT, concat!("iop/", env!("CARGO_PKG_VERSION")));
         Request { client: self, head, body: Ok(Vec::new()) }
     }
@@ -103,15 +80,6 @@ impl Client {
     pub fn post(&self, path: &str) -> Request<'_> {
         self.request(Method::POST, path)
     }
-}
-
-/// Makes text safe as one segment of a path, or as a value in a query.
-pub fn escape(text: &str) -> String {
-    let escaped = text.bytes().map(|byte| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    });
-    escaped.collect()
 }
 
 #[must_use]
@@ -135,7 +103,7 @@ impl Request<'_> {
 
     /// Returns once the response's head has come, whatever its status.
     pub async fn send(self) -> Result<Response, Error> {
-        let Client { net, address, tls_name, .. } = self.client;
+        let Client { net, url: BaseUrl { address, tls_name, .. } } = self.client;
         let body = self.body.map_err(|error| Error::Request(error.to_string()))?;
         let request = self
             .head
@@ -217,29 +185,6 @@ mod tests {
         async fn listen(&self, _: &str) -> io::Result<Box<dyn Listener>> {
             Err(io::ErrorKind::Unsupported.into())
         }
-    }
-
-    fn read(url: &str) -> String {
-        match Client::new(Arc::new(NoNet), url) {
-            Ok(client) => format!("{} {:?} {}", client.address, client.tls_name, client.prefix),
-            Err(Error::Url(why)) => why.to_owned(),
-            Err(other) => panic!("{other}"),
-        }
-    }
-
-    #[test]
-    fn urls() {
-        assert_eq!(read("http://edge:7701/\n"), "edge:7701 None ");
-        assert_eq!(read("http://edge"), "edge:80 None ");
-        assert_eq!(read("https://[::1]/v1/"), "[::1]:443 Some(\"::1\") /v1");
-        assert_eq!(read("edge:7701"), "has no http:// or https://");
-        assert_eq!(read("http://edge:77010"), "has a bad port");
-        assert_eq!(read("https://me:secret@edge"), "has a user name or a query");
-    }
-
-    #[test]
-    fn escaped_text_cannot_change_a_url() {
-        assert_eq!(escape("cli/a b?&#%é-1"), "cli%2Fa%20b%3F%26%23%25%C3%A9-1");
     }
 
     #[tokio::test]

@@ -13,7 +13,7 @@ const KEY: &str = "sk-made-up-0123456789";
 const TARGETS: [&str; 2] = ["provider/openai", "provider/anthropic"];
 
 /// Answers one request, and returns its head and body.
-fn respond(socket: impl Read + Write, response: &str) -> io::Result<(String, Value)> {
+pub fn respond(socket: impl Read + Write, response: &str) -> io::Result<(String, Value)> {
     let (mut socket, mut head) = (BufReader::new(socket), String::new());
     while !head.ends_with("\r\n\r\n") && socket.read_line(&mut head)? > 0 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
@@ -119,6 +119,10 @@ fn a_missing_key_or_server_is_named() {
         .start();
     assert_contains(WAYS[0].ask(&fleet.api, "down", "hi").failure(503, "overloaded"), &port.address());
     assert_contains(WAYS[0].ask(&fleet.api, "keyless", "hi").failure(502, "auth"), "`api_key_env`");
+    for target in ["down", "keyless"] {
+        let id = WAYS[0].ask(&fleet.api, target, "hi").run.unwrap();
+        assert_eq!(fleet.api.run(&id)["error"]["code"], "not_started");
+    }
 }
 
 #[test]

@@ -19,8 +19,7 @@ pub fn call<'a>(
     request: &Request,
 ) -> http::Request<'a> {
     // This vendor's SDKs take a base URL without the version, and OpenAI's with it. People write both.
-    let path =
-        if profile.base_url.trim_end_matches('/').ends_with("/v1") { "/messages" } else { "/v1/messages" };
+    let path = if client.url().path.ends_with("/v1") { "/messages" } else { "/v1/messages" };
     let call =
         client.post(path).header("anthropic-version", API_VERSION).json(&body(&profile.model, request));
     match key {

@@ -61,12 +61,13 @@ pub fn in_stream(error: &Value) -> Failure {
 }
 
 pub fn of_connection(error: http::Error) -> Failure {
-    let kind = match error {
-        http::Error::Connect { .. } => ErrorKind::Overloaded,
-        http::Error::Broken(_) => ErrorKind::Crashed,
-        http::Error::Url(_) | http::Error::Request(_) | http::Error::TooLarge(_) => ErrorKind::Agent,
-    };
-    Failure::new(kind, error.to_string())
+    let failure = |kind| Failure::new(kind, error.to_string());
+    match error {
+        http::Error::Connect { .. } => failure(ErrorKind::Overloaded).not_started(),
+        http::Error::Url(_) | http::Error::Request(_) => failure(ErrorKind::Agent).not_started(),
+        http::Error::Broken(_) => failure(ErrorKind::Crashed),
+        http::Error::TooLarge(_) => failure(ErrorKind::Agent),
+    }
 }
 
 /// Servers quote the key that they refuse, and a failure is stored and shown.

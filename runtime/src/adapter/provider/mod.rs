@@ -56,7 +56,7 @@ impl Provider {
             _ => Err(Failure::new(
                 ErrorKind::Auth,
                 "the variable that `api_key_env` names is not set on the node; set it, and start the node again",
-            )),
+            ).not_started()),
         }
     }
 
@@ -66,7 +66,8 @@ impl Provider {
         key: Option<&str>,
         request: &Request,
     ) -> Result<Response, Failure> {
-        let client = self.client(profile).map_err(|why| Failure::new(ErrorKind::Invalid, why))?;
+        let client =
+            self.client(profile).map_err(|why| Failure::new(ErrorKind::Invalid, why).not_started())?;
         let call = match profile.api {
             ProviderApi::OpenAi => openai::call(&client, profile, key, request),
             ProviderApi::Anthropic => anthropic::call(&client, profile, key, request),
@@ -97,7 +98,7 @@ impl Adapter for Provider {
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
         let name = format!("provider/{}", job.profile);
         let Some(profile) = self.profiles.iter().find(|profile| profile.name == job.profile) else {
-            return Err(Failure::new(ErrorKind::Invalid, format!("{name} is not on this node")));
+            return Err(Failure::new(ErrorKind::Invalid, format!("{name} is not on this node")).not_started());
         };
         let named = |failure: Failure| Failure { message: format!("{name}: {}", failure.message), ..failure };
         let key = self.key(profile).map_err(named)?;
