@@ -37,6 +37,7 @@ mod store;
 mod strangers;
 mod terminal;
 mod timers;
+mod unauthenticated;
 pub mod usage;
 mod wire;
 

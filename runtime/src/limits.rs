@@ -26,9 +26,9 @@ pub const QUEUE_RUNS_MAX: usize = 10_000;
 /// The prompts of all the runs that have not ended.
 pub const QUEUE_BYTES_MAX: usize = 512 * MIB;
 /// Connections to one port that have not authenticated. Past it the oldest is closed.
-pub const STRANGERS_MAX: usize = 512;
+pub const UNAUTHENTICATED_MAX: usize = 512;
 /// How long a connection may take to authenticate.
-pub const STRANGER_WAIT: Duration = Duration::from_secs(10);
+pub const AUTHENTICATION_WAIT: Duration = Duration::from_secs(10);
 pub const RUNS_PAGE_MAX: usize = 1000;
 
 pub const TIMEOUT_SEC_DEFAULT: u32 = 30 * 60;

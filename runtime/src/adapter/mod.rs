@@ -6,7 +6,7 @@ mod provider;
 mod registry;
 mod sink;
 
-pub(crate) use cli::{ConversationTable, version_in};
+pub(crate) use cli::{ConversationTable, ProcessSet, version_in};
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
 pub(crate) use sink::{Report, Sink};
@@ -52,6 +52,7 @@ pub(crate) struct NodeContext {
     /// A folder that is emptied whenever the node starts.
     pub scratch_dir: PathBuf,
     pub conversations: ConversationTable,
+    pub processes: ProcessSet,
 }
 
 pub(crate) struct Job {

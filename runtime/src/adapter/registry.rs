@@ -5,7 +5,7 @@ use super::mock::{self, Mock};
 use super::provider::{self, Provider};
 use super::{Adapter, NodeContext, StartError};
 use crate::config::{Adapters, NodeSetup};
-use crate::domain::Target;
+use crate::domain::{Target, TargetName};
 
 /// What these adapters will offer, as far as that is known before a node has started them.
 pub fn declared_targets(adapters: &Adapters) -> Vec<Target> {
@@ -14,39 +14,40 @@ pub fn declared_targets(adapters: &Adapters) -> Vec<Target> {
     adapters.mock.then(mock::target).into_iter().chain(cli).chain(provider).collect()
 }
 
-#[derive(Default)]
 pub struct Registry {
     started: Vec<(Box<dyn Adapter>, Vec<Target>)>,
 }
 
 impl Registry {
-    pub async fn start(site: &NodeContext, setup: &NodeSetup) -> Result<Self, StartError> {
-        let found = || Adapters { mock: true, cli: cli::agents_on_path(&site.host), provider: Vec::new() };
-        let config = setup.adapters.clone().unwrap_or_else(found);
-        let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
-        if config.mock {
-            adapters.push(Box::new(Mock));
-        }
-        adapters.push(Box::new(Cli::new(site.clone(), setup, config.cli)));
-        adapters.push(Box::new(Provider::new(site.host.clone(), config.provider)));
-        Self::start_all(adapters).await
+    /// A profile that does not start is a target with an `error`.
+    pub async fn start(context: &NodeContext, setup: &NodeSetup) -> Self {
+        Self::start_all(adapters(context, setup, configured(context, setup))).await
     }
 
-    async fn start_all(adapters: Vec<Box<dyn Adapter>>) -> Result<Self, StartError> {
-        let mut registry = Self::default();
+    /// For a node that cannot use the folders that CLIs work in. Their targets get that `error`.
+    pub async fn start_without_clis(context: &NodeContext, setup: &NodeSetup, error: &str) -> Self {
+        let mut config = configured(context, setup);
+        let broken = |profile| Target { error: Some(error.to_owned()), ..cli::target(&profile) };
+        let targets = config.cli.drain(..).map(broken).collect();
+        let mut registry = Self::start_all(adapters(context, setup, config)).await;
+        registry.started.push((Box::new(Cli::new(context.clone(), setup, Vec::new())), targets));
+        registry
+    }
+
+    async fn start_all(adapters: Vec<Box<dyn Adapter>>) -> Self {
+        let mut started = Vec::new();
         for adapter in adapters {
             let targets = adapter.start().await;
-            let failed = targets.iter().find_map(|target| {
-                let profile = target.name.split_once('/')?.1.to_owned();
-                Some(StartError { profile, reason: target.error.clone()? })
-            });
-            registry.started.push((adapter, targets));
-            if let Some(error) = failed {
-                registry.stop().await;
-                return Err(error);
-            }
+            started.push((adapter, targets));
         }
-        Ok(registry)
+        Self { started }
+    }
+
+    pub fn errors(&self) -> Vec<StartError> {
+        let error = |Target { name, error, .. }| {
+            Some(StartError { profile: TargetName::model_of(&name).to_owned(), reason: error? })
+        };
+        self.targets().into_iter().filter_map(error).collect()
     }
 
     pub async fn stop(&self) {
@@ -59,13 +60,28 @@ impl Registry {
         self.started.iter().flat_map(|(_, targets)| targets.clone()).collect()
     }
 
-    /// The adapter that offers the target `name`, the target, and its profile's name.
-    pub fn find(&self, name: &str) -> Option<(&dyn Adapter, &Target, &str)> {
+    /// The target `name`, and the adapter that offers it.
+    pub fn find(&self, name: &str) -> Option<(&dyn Adapter, &Target)> {
         self.started.iter().find_map(|(adapter, targets)| {
-            let target = targets.iter().find(|target| target.name == name)?;
-            Some((adapter.as_ref(), target, target.name.split_once('/')?.1))
+            Some((adapter.as_ref(), targets.iter().find(|target| target.name == name)?))
         })
     }
+}
+
+/// A setup that names no adapters gets the mock, and the agents on the node's `PATH`.
+fn configured(context: &NodeContext, setup: &NodeSetup) -> Adapters {
+    let found = || Adapters { mock: true, cli: cli::agents_on_path(&context.host), provider: Vec::new() };
+    setup.adapters.clone().unwrap_or_else(found)
+}
+
+fn adapters(context: &NodeContext, setup: &NodeSetup, config: Adapters) -> Vec<Box<dyn Adapter>> {
+    let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
+    if config.mock {
+        adapters.push(Box::new(Mock));
+    }
+    adapters.push(Box::new(Cli::new(context.clone(), setup, config.cli)));
+    adapters.push(Box::new(Provider::new(context.host.clone(), config.provider)));
+    adapters
 }
 
 #[cfg(test)]
@@ -96,14 +112,17 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_failed_start_stops_what_had_started_in_reverse() {
+    async fn adapters_start_past_a_broken_one_and_stop_in_reverse() {
         let log = Arc::new(Mutex::new(Vec::new()));
         let adapters =
-            ["a", "b", "broken", "c"].map(|name| Box::new(Logged(name, log.clone())) as Box<dyn Adapter>);
-        assert_eq!(Registry::start_all(adapters.into()).await.err().unwrap().profile, "broken");
+            ["a", "broken", "b"].map(|name| Box::new(Logged(name, log.clone())) as Box<dyn Adapter>);
+        let registry = Registry::start_all(adapters.into()).await;
+        let errors: Vec<_> = registry.errors().iter().map(ToString::to_string).collect();
+        assert_eq!(errors, ["profile `broken` did not start: no"]);
+        registry.stop().await;
         assert_eq!(
             *log.lock().unwrap(),
-            ["start a", "start b", "start broken", "stop broken", "stop b", "stop a"]
+            ["start a", "start broken", "start b", "stop b", "stop broken", "stop a"]
         );
     }
 }

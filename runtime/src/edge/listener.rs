@@ -10,29 +10,30 @@ use super::driver::{Mailbox, Message};
 use crate::host::{Connection, Listener};
 use crate::limits::HELLO_BYTES_MAX;
 use crate::link::{Link, LinkError, tls};
-use crate::strangers::{Stranger, Strangers};
+use crate::unauthenticated::{Ticket, Unauthenticated};
 use crate::wire::{FromEdge, FromNode};
 
 /// Returns when the driver has stopped.
 pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mailbox: Mailbox) {
-    let strangers = Strangers::default();
+    let unauthenticated = Unauthenticated::new(listener.descriptors_max());
     for id in (0..).map(LinkId) {
         let connection = tokio::select! {
             biased;
             () = mailbox.closed() => return,
             connection = listener.accept() => connection,
         };
-        let (stranger, acceptor, mailbox) = (strangers.admit(), acceptor.clone(), mailbox.clone());
+        let (ticket, acceptor, mailbox) = (unauthenticated.admit(), acceptor.clone(), mailbox.clone());
         tokio::spawn(async move {
+            // The driver hears of a link's end only if it has heard its hello.
             let mut introduced = false;
             tokio::select! {
                 biased;
-                ended = serve(id, connection, acceptor, &stranger, &mailbox, &mut introduced) => {
+                ended = serve(id, connection, acceptor, &ticket, &mailbox, &mut introduced) => {
                     if let Err(error) = ended {
                         debug!("link {} ended: {error}", id.0);
                     }
                 }
-                () = stranger.expelled() => {}
+                () = ticket.evicted() => {}
             }
             if introduced {
                 mailbox.send(Message::Disconnected(id)).await.ok();
@@ -45,10 +46,11 @@ async fn serve(
     id: LinkId,
     Connection { stream, loopback }: Connection,
     acceptor: TlsAcceptor,
-    stranger: &Stranger,
+    ticket: &Ticket,
     mailbox: &Mailbox,
     introduced: &mut bool,
 ) -> Result<(), LinkError> {
+    // The first byte tells TLS from the plain frames that an older node sends on loopback.
     let mut stream = BufReader::with_capacity(1, stream);
     let is_tls = stream.fill_buf().await?.first() == Some(&tls::HANDSHAKE_BYTE);
     let mut link = if is_tls {
@@ -64,13 +66,16 @@ async fn serve(
             "a link from another machine needs TLS; use the join string from `iop add-node`".to_owned();
         outbox.send(FromEdge::Refused { message, try_later: false }).ok();
         drop(outbox);
-        return link.dismiss(frames).await;
+        return link.send_and_close(frames).await;
     }
     let (verdict, welcomed) = tokio::sync::oneshot::channel();
     *introduced = mailbox.send(Message::Hello { link: id, hello, loopback, outbox, verdict }).await.is_ok();
     if welcomed.await != Ok(true) {
-        return link.dismiss(frames).await;
+        return link.send_and_close(frames).await;
     }
-    stranger.welcome();
-    link.carry(frames, |frame| async move { drop(mailbox.send(Message::Frame(id, frame)).await) }).await
+    ticket.authenticate();
+    link.carry(frames, |frame| async move {
+        mailbox.send(Message::Frame(id, frame)).await.ok();
+    })
+    .await
 }

@@ -89,6 +89,11 @@ pub trait Net: Send + Sync {
     /// `address` is `host:port`.
     async fn connect(&self, address: &str) -> io::Result<Connection>;
     async fn listen(&self, address: &str) -> io::Result<Box<dyn Listener>>;
+    /// Whether another program can take a port while iop is away, so that even a loopback link needs
+    /// TLS. In the simulation none can, and TLS would bring real randomness into a replay.
+    fn shares_ports(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -96,6 +101,10 @@ pub trait Listener: Send + Sync {
     /// Safe to cancel. Errors that pass, such as a lack of descriptors, are waited out.
     async fn accept(&mut self) -> Connection;
     fn address(&self) -> SocketAddr;
+    /// How many sockets and files the whole process may have open.
+    fn descriptors_max(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Small files and folders. What these make, only the owner can read.

@@ -1,4 +1,4 @@
-//! TLS for links that leave the machine. A node trusts one certificate, by its digest.
+//! TLS for links. A node trusts one certificate, by its digest.
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +16,9 @@ use crate::http::tls::crypto;
 pub const HANDSHAKE_BYTE: u8 = 0x16;
 const NAME: &str = "iop-edge";
 
+/// The SHA-256 of a certificate.
+pub type Pin = [u8; 32];
+
 /// The edge's certificate and key, in DER.
 pub struct Identity {
     pub certificate: Vec<u8>,
@@ -29,7 +32,7 @@ impl Identity {
         Ok(Self { certificate: made.cert.der().to_vec(), key: made.signing_key.serialize_der() })
     }
 
-    pub fn pin(&self) -> [u8; 32] {
+    pub fn pin(&self) -> Pin {
         pin_of(&self.certificate)
     }
 
@@ -42,7 +45,8 @@ impl Identity {
     }
 }
 
-pub async fn connect(stream: Box<dyn Stream>, pin: [u8; 32]) -> io::Result<Box<dyn Stream>> {
+/// Also gives the pin of the peer's certificate. With no `pin`, any certificate is taken.
+pub async fn connect(stream: Box<dyn Stream>, pin: Option<Pin>) -> io::Result<(Box<dyn Stream>, Pin)> {
     let provider = crypto();
     let config = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -51,7 +55,10 @@ pub async fn connect(stream: Box<dyn Stream>, pin: [u8; 32]) -> io::Result<Box<d
         .with_custom_certificate_verifier(Arc::new(Pinned { pin, provider }))
         .with_no_client_auth();
     let name = ServerName::try_from(NAME).map_err(io::Error::other)?;
-    Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let seen = pin_of(certificate.ok_or_else(|| io::Error::other("the peer showed no certificate"))?);
+    Ok((Box::new(stream), seen))
 }
 
 /// True for the error of [`connect`] to a peer with another certificate.
@@ -59,7 +66,7 @@ pub fn is_wrong_certificate(error: &io::Error) -> bool {
     matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(Error::InvalidCertificate(_)))
 }
 
-fn pin_of(certificate: &[u8]) -> [u8; 32] {
+fn pin_of(certificate: &[u8]) -> Pin {
     let mut pin = [0; 32];
     pin.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, certificate).as_ref());
     pin
@@ -67,7 +74,7 @@ fn pin_of(certificate: &[u8]) -> [u8; 32] {
 
 #[derive(Debug)]
 struct Pinned {
-    pin: [u8; 32],
+    pin: Option<Pin>,
     provider: Arc<CryptoProvider>,
 }
 
@@ -80,7 +87,7 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if pin_of(certificate) == self.pin {
+        if self.pin.is_none_or(|pin| pin == pin_of(certificate)) {
             Ok(ServerCertVerified::assertion())
         } else {
             Err(CertificateError::ApplicationVerificationFailure.into())

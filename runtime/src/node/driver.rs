@@ -1,25 +1,26 @@
 //! The loop that feeds the node's core, and performs its effects.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use super::adapter_set::{AdapterSet, NodeResources, OnError, scratch_dir};
 use super::core::{Core, Effect, Input};
-use super::scribe::{self, Entry};
-use super::work::{Workshop, scratch_dir};
-use super::{Activity, NodeError, dialer};
-use crate::adapter::{ConversationTable, Decision, Report, Sink};
+use super::dialer::Dialer;
+use super::error::NodeError;
+use super::mailbox::{Mailbox, Message};
+use super::store_writer::{Command, StoreWriter};
+use crate::adapter::{ConversationTable, Decision, ProcessSet, Report, Sink};
 use crate::config::{NodeConfig, NodeSetup};
-use crate::domain::AttemptId;
 use crate::domain::usage::{Reading, Source};
+use crate::domain::{AttemptId, Body, Request};
 use crate::host::Host;
 use crate::store::node::NodeStore;
 use crate::timers::sleep_until;
@@ -28,44 +29,34 @@ use crate::wire::{Dispatch, FromEdge, FromNode};
 /// Messages handled before effects are performed, so that a noisy CLI starves nothing.
 const BATCH_MAX: usize = 1024;
 /// How long a node that is shutting down waits for the edge to store the last endings.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LAST_DELIVERY_WAIT: Duration = Duration::from_secs(2);
 
-pub enum Message {
-    Connected(mpsc::UnboundedSender<FromNode>),
-    Frame(FromEdge),
-    Disconnected,
-    Started(Result<Arc<Workshop>, NodeError>),
-    Failed(NodeError),
-    Core(Input),
-    Usage { target: String, reading: Result<Reading, String> },
-}
-
-/// Each sender is bounded by itself: a run by its sink's room, the edge by `max_runs`.
-#[derive(Clone)]
-pub struct Mailbox(mpsc::UnboundedSender<Message>);
-
-impl Mailbox {
-    pub fn send(&self, message: Message) {
-        self.0.send(message).ok();
-    }
+/// What a node tells whoever watches it.
+pub enum Activity<'a> {
+    /// Its adapters have started, and the edge has been told.
+    Online {
+        alias: &'a str,
+    },
+    Received(&'a Request),
+    /// A run's `start`, `complete` or `error`.
+    Event(&'a Body),
 }
 
 type Watcher = Box<dyn Fn(Activity<'_>) + Send + Sync>;
 
 struct Driver {
-    host: Host,
-    data_dir: PathBuf,
+    resources: NodeResources,
     core: Core,
     mailbox: Mailbox,
     watcher: Watcher,
-    scribe: mpsc::UnboundedSender<Entry>,
+    store_writer: mpsc::UnboundedSender<Command>,
     link: Option<mpsc::UnboundedSender<FromNode>>,
     /// The current link's alias and setup, until the edge has been told that the node is ready.
     welcome: Option<(String, NodeSetup)>,
-    conversations: ConversationTable,
-    workshop: Option<Arc<Workshop>>,
+    adapters: Option<Arc<AdapterSet>>,
+    /// The task that starts the adapters of a new setup.
     starting: Option<AbortOnDropHandle<()>>,
-    /// Workshops of earlier setups, whose runs go on.
+    /// The adapters of earlier setups, which stop once their runs have ended.
     closing: JoinSet<()>,
     running: BTreeMap<AttemptId, Controls>,
     /// Fires when the node begins to shut down.
@@ -73,92 +64,98 @@ struct Driver {
     failure: Option<NodeError>,
 }
 
+/// The driver's ends of the channels to one running attempt.
 struct Controls {
     stop: CancellationToken,
     decisions: mpsc::UnboundedSender<Decision>,
     room: Arc<Semaphore>,
 }
 
+/// Serves until `shutdown`, a refused token or a failed first start. No CLI is left when it returns.
 pub async fn run(
     host: Host,
     config: NodeConfig,
-    watcher: Watcher,
+    watcher: impl Fn(Activity<'_>) + Send + Sync + 'static,
     shutdown: CancellationToken,
 ) -> Result<(), NodeError> {
     let (store, held) = NodeStore::open(&host, &config.data_dir)?;
     // What a node that was killed left behind. Usually there is nothing.
     host.files.remove_folder(&scratch_dir(&config.data_dir)).ok();
 
-    let (sender, mut messages) = mpsc::unbounded_channel();
-    let mailbox = Mailbox(sender);
-    let dialing = dialer::dial(host.clone(), config.edge, store.id.clone(), mailbox.clone());
-    let failures = mailbox.clone();
-    let dialer =
-        AbortOnDropHandle::new(tokio::spawn(async move { failures.send(Message::Failed(dialing.await)) }));
-    let (entries, receiver) = mpsc::unbounded_channel();
-    let scribe = tokio::spawn(scribe::commit_all(store, receiver, mailbox.clone()));
+    let (mailbox, mut messages) = Mailbox::new();
+    let dialer = Dialer::new(host.clone(), &config, store.id.clone(), mailbox.clone());
+    let dialing = AbortOnDropHandle::new(tokio::spawn({
+        let mailbox = mailbox.clone();
+        async move { mailbox.send(Message::DialFailed(dialer.run().await)) }
+    }));
+    let (store_writer, commands) = mpsc::unbounded_channel();
+    let writing = tokio::spawn(StoreWriter::new(store, host.clock.clone(), mailbox.clone()).run(commands));
 
     let mut driver = Driver {
         core: Core::new(host.clock.now().mono, held),
-        host,
-        data_dir: config.data_dir,
+        resources: NodeResources {
+            host,
+            data_dir: config.data_dir,
+            conversations: ConversationTable::default(),
+            processes: ProcessSet::default(),
+        },
         mailbox,
-        watcher,
-        scribe: entries,
+        watcher: Box::new(watcher),
+        store_writer,
         link: None,
         welcome: None,
-        conversations: ConversationTable::default(),
-        workshop: None,
+        adapters: None,
         starting: None,
         closing: JoinSet::new(),
         running: BTreeMap::new(),
         leaving: CancellationToken::new(),
         failure: None,
     };
-    while driver.failure.is_none() && shutdown.run_until_cancelled(driver.turn(&mut messages)).await.is_some()
-    {
+    while driver.failure.is_none() && !shutdown.is_cancelled() {
+        shutdown.run_until_cancelled(driver.next_batch(&mut messages)).await;
     }
-    let failure = driver.leave(&mut messages).await;
-    drop(dialer);
-    scribe.await.ok();
+    let failure = driver.shut_down(&mut messages).await;
+    drop(dialing);
+    writing.await.ok();
     failure.map_or(Ok(()), Err)
 }
 
 impl Driver {
     /// Waits for messages or a timer, and acts on them. Safe to cancel.
-    async fn turn(&mut self, messages: &mut mpsc::UnboundedReceiver<Message>) {
+    async fn next_batch(&mut self, messages: &mut mpsc::UnboundedReceiver<Message>) {
         let mut batch = Vec::new();
         tokio::select! {
             biased;
             _ = messages.recv_many(&mut batch, BATCH_MAX) => {}
             () = sleep_until(self.core.wake_at()) => {}
         }
-        let now = self.host.clock.now().mono;
+        let now = self.resources.host.clock.now().mono;
         batch.into_iter().for_each(|message| self.handle(now, message));
         self.perform(now);
     }
 
-    async fn leave(mut self, messages: &mut mpsc::UnboundedReceiver<Message>) -> Option<NodeError> {
+    async fn shut_down(mut self, messages: &mut mpsc::UnboundedReceiver<Message>) -> Option<NodeError> {
         self.leaving.cancel();
         self.starting = None;
-        let now = self.host.clock.now().mono;
+        let now = self.resources.host.clock.now().mono;
         self.core.step(now, Input::Shutdown);
         self.perform(now);
         while self.core.has_running() {
-            self.turn(messages).await;
+            self.next_batch(messages).await;
         }
-        let farewell = async {
+        let last_delivery = async {
             while self.core.is_delivering() {
-                self.turn(messages).await;
+                self.next_batch(messages).await;
             }
         };
-        timeout(FAREWELL, farewell).await.ok();
+        timeout(LAST_DELIVERY_WAIT, last_delivery).await.ok();
         self.core.save();
-        self.perform(self.host.clock.now().mono);
-        if let Some(workshop) = self.workshop {
-            workshop.close().await;
+        self.perform(self.resources.host.clock.now().mono);
+        if let Some(adapters) = self.adapters {
+            adapters.close().await;
         }
         self.closing.join_all().await;
+        self.resources.processes.end_all().await;
         // Lets the link write the reason for a failed start.
         tokio::task::yield_now().await;
         self.failure
@@ -174,20 +171,27 @@ impl Driver {
                 (self.link, self.welcome) = (None, None);
             }
             Message::Frame(FromEdge::Welcome { alias, setup }) => {
+                self.write(Command::KeepRuns(setup.keep_runs));
                 self.welcome = Some((alias, setup));
                 self.get_ready(now);
             }
             Message::Frame(FromEdge::Probe { target }) => self.probe(target),
+            Message::Frame(FromEdge::CompareFolders { id, first, second }) => {
+                let same = self.adapters.as_ref().is_some_and(|adapters| {
+                    adapters.workspace().is_same_folder(first.as_deref(), second.as_deref())
+                });
+                self.send(FromNode::FoldersCompared { id, same });
+            }
             Message::Frame(frame) => self.core.step(now, Input::Frame(frame)),
-            Message::Started(Ok(workshop)) => {
-                (self.starting, self.workshop) = (None, Some(workshop));
+            Message::Started(adapters) => {
+                (self.starting, self.adapters) = (None, Some(adapters));
                 self.get_ready(now);
             }
-            Message::Started(Err(error)) => {
+            Message::StartFailed(error) => {
                 self.send(FromNode::StartFailed(error.to_string()));
                 self.failure = Some(error);
             }
-            Message::Failed(error) => self.failure = Some(error),
+            Message::DialFailed(error) => self.failure = Some(error),
             Message::Core(input) => {
                 if let Input::Event { attempt, body, .. } = &input
                     && body.is_ending()
@@ -206,24 +210,24 @@ impl Driver {
         if self.starting.is_some() || self.leaving.is_cancelled() {
             return;
         }
-        if let Some(workshop) = self.workshop.as_ref().filter(|workshop| workshop.setup == *setup) {
-            self.core.step(
-                now,
-                Input::Ready { targets: workshop.targets(), approval_timeout: setup.approval_timeout },
-            );
-            info!("registered with the edge as {alias}");
-            (self.watcher)(Activity::Online { alias });
-            self.welcome = None;
-            return;
+        match &self.adapters {
+            Some(adapters) if adapters.setup == *setup => {
+                let ready =
+                    Input::Ready { targets: adapters.targets(), approval_timeout: setup.approval_timeout };
+                self.core.step(now, ready);
+                info!("registered with the edge as {alias}");
+                (self.watcher)(Activity::Online { alias });
+                self.welcome = None;
+            }
+            _ => self.start_adapters(setup.clone()),
         }
-        let start = Workshop::start(
-            self.host.clone(),
-            self.data_dir.clone(),
-            self.conversations.clone(),
-            setup.clone(),
-        );
-        let (old, mailbox) = (self.workshop.clone(), self.mailbox.clone());
-        let (closed, is_closed) = tokio::sync::oneshot::channel::<()>();
+    }
+
+    fn start_adapters(&mut self, setup: NodeSetup) {
+        let (old, mailbox) = (self.adapters.clone(), self.mailbox.clone());
+        let on_error = if old.is_none() { OnError::Fail } else { OnError::MarkTargets };
+        let start = AdapterSet::start(self.resources.clone(), setup, on_error);
+        let (closed, is_closed) = oneshot::channel::<()>();
         let is_idle = old.as_ref().is_none_or(|old| old.tasks.is_empty());
         self.closing.spawn(async move {
             if let Some(old) = old {
@@ -237,7 +241,10 @@ impl Driver {
             if is_idle {
                 is_closed.await.ok();
             }
-            mailbox.send(Message::Started(start.await.map(Arc::new)));
+            mailbox.send(match start.await {
+                Ok(adapters) => Message::Started(Arc::new(adapters)),
+                Err(error) => Message::StartFailed(error),
+            });
         })));
     }
 
@@ -245,15 +252,23 @@ impl Driver {
         for effect in self.core.effects(now) {
             match effect {
                 Effect::Send(frame) => self.send(frame),
-                Effect::Claim(attempt) => drop(self.scribe.send(Entry::Claim(attempt))),
-                Effect::Write(write) => drop(self.scribe.send(Entry::Write(write))),
+                Effect::Claim(attempt) => self.write(Command::Claim(attempt)),
+                Effect::Write(write) => self.write(Command::Write(write)),
                 Effect::Spawn(dispatch) => self.spawn(dispatch),
-                Effect::Stop(id) => self.running.get(&id).into_iter().for_each(|run| run.stop.cancel()),
+                Effect::Stop(id) => {
+                    if let Some(run) = self.running.get(&id) {
+                        run.stop.cancel();
+                    }
+                }
                 Effect::Decide(id, decision) => {
-                    drop(self.running.get(&id).map(|run| run.decisions.send(decision)))
+                    if let Some(run) = self.running.get(&id) {
+                        run.decisions.send(decision).ok();
+                    }
                 }
                 Effect::GiveRoom(id, bytes) => {
-                    self.running.get(&id).into_iter().for_each(|run| run.room.add_permits(bytes))
+                    if let Some(run) = self.running.get(&id) {
+                        run.room.add_permits(bytes);
+                    }
                 }
                 Effect::Announce(body) => (self.watcher)(Activity::Event(&body)),
             }
@@ -266,9 +281,13 @@ impl Driver {
         }
     }
 
+    fn write(&self, command: Command) {
+        self.store_writer.send(command).ok();
+    }
+
     fn spawn(&mut self, dispatch: Dispatch) {
-        let workshop =
-            self.workshop.clone().expect("the core takes attempts only once a workshop has started");
+        let adapters =
+            self.adapters.clone().expect("the core takes attempts only once adapters have started");
         (self.watcher)(Activity::Received(&dispatch.request));
         let (id, target, mailbox) =
             (dispatch.attempt.clone(), dispatch.request.target.clone(), self.mailbox.clone());
@@ -290,14 +309,14 @@ impl Driver {
         let (decisions, receiver) = mpsc::unbounded_channel();
         self.running
             .insert(dispatch.attempt.clone(), Controls { stop: stop.clone(), decisions, room: sink.room() });
-        workshop.tasks.clone().spawn(async move { workshop.run(dispatch, stop, receiver, sink).await });
+        adapters.tasks.clone().spawn(async move { adapters.run(dispatch, stop, receiver, sink).await });
     }
 
     fn probe(&self, target: String) {
-        let Some(workshop) = self.workshop.clone() else { return };
+        let Some(adapters) = self.adapters.clone() else { return };
         let (mailbox, leaving) = (self.mailbox.clone(), self.leaving.clone());
-        workshop.tasks.clone().spawn(async move {
-            if let Some(reading) = leaving.run_until_cancelled(workshop.probe(&target)).await {
+        adapters.tasks.clone().spawn(async move {
+            if let Some(reading) = leaving.run_until_cancelled(adapters.probe(&target)).await {
                 mailbox.send(Message::Usage { target, reading });
             }
         });

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::pb::{self, event::Kind};
-use super::{json, time};
+use super::{FromNode, json, time};
 use crate::domain::usage::{Reading, Source, Window};
-use crate::domain::{Body, ErrorKind, Failure, TokenUsage};
+use crate::domain::{Body, ErrorKind, Failure, TokenUsage, is_too_deep};
 
 impl From<Body> for pb::Event {
     fn from(body: Body) -> Self {
@@ -28,15 +28,20 @@ impl From<Body> for pb::Event {
                 id,
                 name: tool,
                 input_json: input.to_string(),
-                ..pb::ToolCall::default()
+                caller: false,
+                provider_state: None,
             }),
             Body::ApprovalResult { id, allowed } => Kind::ApprovalResult(pb::ApprovalResult { id, allowed }),
             Body::Notice { message } => Kind::Notice(message),
-            Body::Complete { text: _, finish, usage } => Kind::Complete(pb::Complete {
+            Body::Complete {
+                text: _,
+                finish,
+                usage: TokenUsage { input_tokens, output_tokens, estimated },
+            } => Kind::Complete(pb::Complete {
                 finish: finish.to_string(),
-                input_tokens: usage.input_tokens,
-                output_tokens: usage.output_tokens,
-                estimated: usage.estimated,
+                input_tokens,
+                output_tokens,
+                estimated,
             }),
             Body::Error(Failure { kind, message, resets_at, code }) => Kind::Error(pb::Error {
                 kind: kind.to_string(),
@@ -51,9 +56,13 @@ impl From<Body> for pb::Event {
 
 /// Never fails: a node would send the event again on every new link, and its run would never end.
 impl From<pb::Event> for Body {
-    fn from(event: pb::Event) -> Self {
-        let input = |text: String| json(&text).unwrap_or(Value::String(text));
-        match event.kind {
+    fn from(pb::Event { kind }: pb::Event) -> Self {
+        // An older node sends a tool's input however deep it is, and the edge could not read it back.
+        let input = |text: String| match json(&text) {
+            Ok(value) if !is_too_deep(&value) => value,
+            _ => Value::String(text),
+        };
+        match kind {
             None => {
                 Self::notice("the node sent a kind of event that this edge does not know; upgrade the edge")
             }
@@ -67,8 +76,8 @@ impl From<pb::Event> for Body {
             Some(Kind::ToolResult(pb::ToolResult { id, output, failed })) => {
                 Self::ToolResult { id, output, failed }
             }
-            Some(Kind::Approval(call)) => {
-                Self::Approval { id: call.id, tool: call.name, input: input(call.input_json) }
+            Some(Kind::Approval(pb::ToolCall { id, name, input_json, caller: _, provider_state: _ })) => {
+                Self::Approval { id, tool: name, input: input(input_json) }
             }
             Some(Kind::ApprovalResult(pb::ApprovalResult { id, allowed })) => {
                 Self::ApprovalResult { id, allowed }
@@ -81,54 +90,56 @@ impl From<pb::Event> for Body {
                     usage: TokenUsage { input_tokens, output_tokens, estimated },
                 }
             }
-            Some(Kind::Error(error)) => Self::Error(Failure {
-                kind: error.kind.parse().unwrap_or(ErrorKind::Agent),
-                message: error.message,
-                resets_at: time(error.resets_at_ms),
-                code: error.code.and_then(|code| code.parse().ok()),
+            Some(Kind::Error(pb::Error { kind, message, resets_at_ms, code })) => Self::Error(Failure {
+                kind: kind.parse().unwrap_or(ErrorKind::Agent),
+                message,
+                resets_at: time(resets_at_ms),
+                code: code.and_then(|code| code.parse().ok()),
             }),
         }
     }
 }
 
-pub fn usage(target: String, reading: Result<Reading, String>) -> pb::Usage {
+pub fn to_usage(target: String, reading: Result<Reading, String>) -> pb::Usage {
     let Reading { source, windows, raw } = match reading {
         Ok(reading) => reading,
-        Err(error) => return pb::Usage { target, error: Some(error), ..pb::Usage::default() },
+        Err(error) => {
+            return pb::Usage {
+                target,
+                source: String::new(),
+                windows: Vec::new(),
+                raw: None,
+                error: Some(error),
+            };
+        }
     };
     let source = match source {
         Source::Request => "request",
         Source::Screen => "screen",
         Source::Run => "run",
     };
-    let windows = windows.into_iter().map(|window| pb::Window {
-        label: window.label,
-        remaining_percent: window.remaining_percent,
-        resets: window.resets,
-        resets_at_ms: window.resets_at.map(|at| at.as_millisecond()),
-        minutes: window.minutes,
-        model: window.model,
-    });
+    let windows =
+        windows.into_iter().map(|Window { label, remaining_percent, resets, resets_at, minutes, model }| {
+            let resets_at_ms = resets_at.map(|at| at.as_millisecond());
+            pb::Window { label, remaining_percent, resets, resets_at_ms, minutes, model }
+        });
     pb::Usage { target, source: source.to_owned(), windows: windows.collect(), raw, error: None }
 }
 
-pub fn reading(usage: pb::Usage) -> Result<Reading, String> {
-    if let Some(error) = usage.error {
-        return Err(error);
+pub fn from_usage(pb::Usage { target, source, windows, raw, error }: pb::Usage) -> FromNode {
+    if let Some(error) = error {
+        return FromNode::Usage { target, reading: Err(error) };
     }
-    let source = match usage.source.as_str() {
+    let source = match source.as_str() {
         "run" => Source::Run,
         "screen" => Source::Screen,
         _ => Source::Request,
     };
-    let windows = usage.windows.into_iter().filter(|window| window.remaining_percent.is_finite());
-    let windows = windows.map(|window| Window {
-        label: window.label,
-        remaining_percent: window.remaining_percent.clamp(0.0, 100.0),
-        resets: window.resets,
-        resets_at: time(window.resets_at_ms),
-        minutes: window.minutes,
-        model: window.model,
-    });
-    Ok(Reading { source, windows: windows.collect(), raw: usage.raw })
+    let windows = windows.into_iter().filter(|window| window.remaining_percent.is_finite());
+    let windows =
+        windows.map(|pb::Window { label, remaining_percent, resets, resets_at_ms, minutes, model }| {
+            let remaining_percent = remaining_percent.clamp(0.0, 100.0);
+            Window { label, remaining_percent, resets, resets_at: time(resets_at_ms), minutes, model }
+        });
+    FromNode::Usage { target, reading: Ok(Reading { source, windows: windows.collect(), raw }) }
 }

@@ -6,11 +6,26 @@ use bytes::{BufMut, BytesMut};
 use prost::Message;
 
 use super::pb::{self, from_edge, from_node};
-use super::{Dispatch, Events, Frame, FromEdge, FromNode, Hello, Malformed, events};
+use super::{
+    Dispatch, Events, Frame, FromEdge, FromNode, Hello, LENGTH_BYTES, Malformed, Piece, Transport, events,
+    setup,
+};
 use crate::config::Secret;
 use crate::domain::{AttemptId, RunId};
 
 impl Frame for FromNode {
+    fn run(&self) -> Option<&RunId> {
+        match self {
+            Self::Events(events) => Some(&events.attempt.run),
+            Self::Hello(_)
+            | Self::Ready { .. }
+            | Self::StartFailed(_)
+            | Self::Leaving
+            | Self::Usage { .. }
+            | Self::FoldersCompared { .. } => None,
+        }
+    }
+
     fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
         use from_node::Kind;
         let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
@@ -30,7 +45,7 @@ impl Frame for FromNode {
                 events: bodies.into_iter().map(Into::into).collect(),
                 session,
             }),
-            Self::Usage { target, reading } => Kind::Usage(events::usage(target, reading)),
+            Self::Usage { target, reading } => Kind::Usage(events::to_usage(target, reading)),
             Self::FoldersCompared { id, same } => Kind::FoldersCompared(pb::FoldersCompared { id, same }),
         });
         put(&pb::FromNode { kind: Some(kind) }, buffer);
@@ -43,35 +58,48 @@ impl Frame for FromNode {
             Some(Kind::Hello(pb::Hello { protocol, token, store_id, version })) => {
                 Self::Hello(Hello { protocol, token: Secret(token), store_id, version })
             }
-            Some(Kind::Ready(ready)) => Self::Ready {
-                targets: ready.targets.into_iter().map(Into::into).collect(),
-                attempts: ready.attempts.into_iter().map(Into::into).collect(),
-                capabilities: ready.capabilities.iter().filter_map(|name| name.parse().ok()).collect(),
+            Some(Kind::Ready(pb::Ready { targets, attempts, capabilities })) => Self::Ready {
+                targets: targets.into_iter().map(Into::into).collect(),
+                attempts: attempts.into_iter().map(Into::into).collect(),
+                capabilities: capabilities.iter().filter_map(|name| name.parse().ok()).collect(),
             },
             Some(Kind::StartFailed(message)) => Self::StartFailed(message),
             Some(Kind::Leaving(_)) => Self::Leaving,
-            Some(Kind::Events(frame)) => Self::Events(Events {
-                attempt: required(frame.attempt)?.into(),
-                first_seq: frame.first_seq,
-                bodies: frame.events.into_iter().map(Into::into).collect(),
-                session: frame.session,
+            Some(Kind::Events(pb::Events { attempt, first_seq, events, session })) => Self::Events(Events {
+                attempt: required(attempt)?.into(),
+                first_seq,
+                bodies: events.into_iter().map(Into::into).collect(),
+                session,
             }),
             Some(Kind::FoldersCompared(pb::FoldersCompared { id, same })) => {
                 Self::FoldersCompared { id, same }
             }
-            Some(Kind::Usage(usage)) => {
-                Self::Usage { target: usage.target.clone(), reading: events::reading(usage) }
-            }
+            Some(Kind::Usage(usage)) => events::from_usage(usage),
         }))
     }
 }
 
 impl Frame for FromEdge {
+    fn run(&self) -> Option<&RunId> {
+        match self {
+            Self::Dispatch(Dispatch { attempt, .. })
+            | Self::Resume { attempt, .. }
+            | Self::Acknowledge { attempt, .. }
+            | Self::Release(attempt)
+            | Self::Cancel(attempt)
+            | Self::Decision { attempt, .. } => Some(&attempt.run),
+            Self::Welcome { .. }
+            | Self::Refused { .. }
+            | Self::Probe { .. }
+            | Self::CompareFolders { .. } => None,
+        }
+    }
+
     fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
         use from_edge::Kind;
         let at = |attempt: AttemptId, seq| pb::Cursor { attempt: Some(attempt.into()), seq };
         let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
-            Self::Welcome { alias, setup } => Kind::Welcome(pb::Welcome { alias, ..setup.into() }),
+            Self::Welcome { alias, setup } => Kind::Welcome(setup::to_welcome(alias, setup)),
             Self::Refused { message, try_later } => Kind::Refused(pb::Refused { message, try_later }),
             Self::Dispatch(Dispatch { attempt, request, resume, cancelled }) => {
                 Kind::Dispatch(pb::Dispatch {
@@ -100,19 +128,21 @@ impl Frame for FromEdge {
         use from_edge::Kind;
         Ok(Some(match pb::FromEdge::decode(bytes).map_err(Malformed::because)?.kind {
             None | Some(Kind::Heartbeat(_)) => return Ok(None),
-            Some(Kind::Welcome(welcome)) => {
-                Self::Welcome { alias: welcome.alias.clone(), setup: welcome.try_into()? }
-            }
+            Some(Kind::Welcome(welcome)) => setup::from_welcome(welcome)?,
             Some(Kind::Refused(pb::Refused { message, try_later })) => Self::Refused { message, try_later },
-            Some(Kind::Dispatch(dispatch)) => Self::Dispatch(Dispatch {
-                attempt: required(dispatch.attempt)?.into(),
-                request: Arc::new(required(dispatch.request)?.try_into()?),
-                resume: dispatch.resume,
-                cancelled: dispatch.cancelled,
-            }),
-            Some(Kind::Resume(at)) => Self::Resume { attempt: required(at.attempt)?.into(), cursor: at.seq },
-            Some(Kind::Acknowledge(at)) => {
-                Self::Acknowledge { attempt: required(at.attempt)?.into(), cursor: at.seq }
+            Some(Kind::Dispatch(pb::Dispatch { attempt, request, resume, cancelled })) => {
+                Self::Dispatch(Dispatch {
+                    attempt: required(attempt)?.into(),
+                    request: Arc::new(required(request)?.try_into()?),
+                    resume,
+                    cancelled,
+                })
+            }
+            Some(Kind::Resume(pb::Cursor { attempt, seq })) => {
+                Self::Resume { attempt: required(attempt)?.into(), cursor: seq }
+            }
+            Some(Kind::Acknowledge(pb::Cursor { attempt, seq })) => {
+                Self::Acknowledge { attempt: required(attempt)?.into(), cursor: seq }
             }
             Some(Kind::Release(attempt)) => Self::Release(attempt.into()),
             Some(Kind::Cancel(attempt)) => Self::Cancel(attempt.into()),
@@ -127,9 +157,31 @@ impl Frame for FromEdge {
     }
 }
 
+impl Transport {
+    pub fn encode(self, buffer: &mut BytesMut) {
+        use pb::transport::Kind;
+        let kind = match self {
+            Self::Piece(Piece { frame, bytes, last }) => Kind::Piece(pb::Piece { frame, bytes, last }),
+            Self::Received(bytes) => Kind::Received(bytes),
+        };
+        put(&pb::Transport { kind: Some(kind) }, buffer);
+    }
+
+    /// `None` is any other message.
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+        use pb::transport::Kind;
+        Ok(pb::Transport::decode(bytes).map_err(Malformed::because)?.kind.map(|kind| match kind {
+            Kind::Piece(pb::Piece { frame, bytes, last }) => Self::Piece(Piece { frame, bytes, last }),
+            Kind::Received(bytes) => Self::Received(bytes),
+        }))
+    }
+}
+
 fn put(message: &impl Message, buffer: &mut BytesMut) {
+    let length = message.encoded_len();
+    buffer.reserve(LENGTH_BYTES + length);
     // The limits on requests and events keep a frame far below 4 GiB.
-    buffer.put_u32(message.encoded_len() as u32);
+    buffer.put_u32(length as u32);
     message.encode(buffer).expect("a BytesMut grows as needed");
 }
 
@@ -138,13 +190,13 @@ fn required<T>(field: Option<T>) -> Result<T, Malformed> {
 }
 
 impl From<AttemptId> for pb::Attempt {
-    fn from(attempt: AttemptId) -> Self {
-        Self { run: attempt.run.0, number: attempt.number }
+    fn from(AttemptId { run, number }: AttemptId) -> Self {
+        Self { run: run.0, number }
     }
 }
 
 impl From<pb::Attempt> for AttemptId {
-    fn from(attempt: pb::Attempt) -> Self {
-        Self { run: RunId(attempt.run), number: attempt.number }
+    fn from(pb::Attempt { run, number }: pb::Attempt) -> Self {
+        Self { run: RunId(run), number }
     }
 }

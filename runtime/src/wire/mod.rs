@@ -1,4 +1,7 @@
 //! The frames of the link. Protobuf's types stay in this module.
+//!
+//! Every conversion names each field of what it takes apart and of what it builds, with no `..`, so
+//! that a new field does not compile until it is carried or knowingly left out.
 
 mod events;
 mod frames;
@@ -19,9 +22,11 @@ use bytes::BytesMut;
 
 use crate::config::{NodeSetup, Secret};
 use crate::domain::usage::Reading;
-use crate::domain::{AttemptId, Body, Capability, Request, Target};
+use crate::domain::{AttemptId, Body, Capability, Request, RunId, Target};
 
 pub const PROTOCOL_VERSION: u32 = 1;
+/// The length that stands before each message.
+pub const LENGTH_BYTES: usize = size_of::<u32>();
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FromNode {
@@ -73,10 +78,27 @@ pub struct Events {
     pub session: Option<String>,
 }
 
+/// What the two ends of a link tell each other, apart from the frames that they carry.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transport {
+    Piece(Piece),
+    /// The bytes that this end has read so far.
+    Received(u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Piece {
+    pub frame: u64,
+    pub bytes: Vec<u8>,
+    pub last: bool,
+}
+
 pub trait Frame: Sized + Send {
+    /// The run that it is about.
+    fn run(&self) -> Option<&RunId>;
     /// `None` is a heartbeat.
     fn encode(frame: Option<Self>, buffer: &mut BytesMut);
-    /// `None` is a heartbeat, or a kind of frame from a newer peer.
+    /// `None` is a heartbeat, a [`Transport`], or a kind of frame from a newer peer.
     fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed>;
 }
 
@@ -87,7 +109,7 @@ pub trait Frame: Sized + Send {
 pub struct Malformed(String);
 
 impl Malformed {
-    fn because(cause: impl ToString) -> Self {
+    pub fn because(cause: impl ToString) -> Self {
         Self(cause.to_string())
     }
 }

@@ -6,35 +6,54 @@ use crate::domain::{Function, Message, Part, Request, Sampling, ToolChoice};
 
 impl From<Request> for pb::Request {
     fn from(request: Request) -> Self {
-        let history = request.history.into_iter().map(|message| pb::Message {
-            role: message.role.to_string(),
-            parts: message.parts.into_iter().map(Into::into).collect(),
+        let Request {
+            target,
+            prompt,
+            agentic,
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
+            history,
+            functions,
+            tool_choice,
+            response_schema,
+            response_strict,
+            sampling: Sampling { max_tokens, temperature, top_p, stop },
+            // Only the edge reads these.
+            node: _,
+            metadata: _,
+            fail_fast: _,
+        } = request;
+        let history = history.into_iter().map(|Message { role, parts }| pb::Message {
+            role: role.to_string(),
+            parts: parts.into_iter().map(Into::into).collect(),
         });
-        let functions = request.functions.into_iter().map(|Function { name, description, parameters }| {
+        let functions = functions.into_iter().map(|Function { name, description, parameters }| {
             pb::Function { name, description, parameters_json: parameters.to_string() }
         });
         Self {
-            target: request.target,
-            prompt: request.prompt,
-            agentic: Some(request.agentic),
-            system: request.system,
-            conversation: request.conversation,
-            cwd: request.cwd,
-            timeout_sec: request.timeout_sec,
+            target,
+            prompt,
+            agentic: Some(agentic),
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
             history: history.collect(),
             functions: functions.collect(),
-            tool_choice: match request.tool_choice {
+            tool_choice: match tool_choice {
                 ToolChoice::Auto => None,
                 ToolChoice::None => Some(Choice::NoFunction(pb::Empty {})),
                 ToolChoice::Required => Some(Choice::AnyFunction(pb::Empty {})),
                 ToolChoice::Function(name) => Some(Choice::ThisFunction(name)),
             },
-            response_schema_json: request.response_schema.map(|schema| schema.to_string()),
-            response_strict: request.response_strict,
-            max_tokens: request.sampling.max_tokens,
-            temperature: request.sampling.temperature,
-            top_p: request.sampling.top_p,
-            stop: request.sampling.stop,
+            response_schema_json: response_schema.map(|schema| schema.to_string()),
+            response_strict,
+            max_tokens,
+            temperature,
+            top_p,
+            stop,
         }
     }
 }
@@ -43,35 +62,53 @@ impl TryFrom<pb::Request> for Request {
     type Error = Malformed;
 
     fn try_from(request: pb::Request) -> Result<Self, Malformed> {
-        let history = request.history.into_iter().map(|message| {
-            let parts = message.parts.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
-            Ok(Message { role: message.role.parse().map_err(Malformed::because)?, parts })
+        let pb::Request {
+            target,
+            prompt,
+            agentic,
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
+            history,
+            functions,
+            tool_choice,
+            response_schema_json,
+            response_strict,
+            max_tokens,
+            temperature,
+            top_p,
+            stop,
+        } = request;
+        let history = history.into_iter().map(|pb::Message { role, parts }| {
+            let parts = parts.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+            Ok(Message { role: role.parse().map_err(Malformed::because)?, parts })
         });
-        let functions =
-            request.functions.into_iter().map(|pb::Function { name, description, parameters_json }| {
-                Ok(Function { name, description, parameters: json(&parameters_json)? })
-            });
-        let pb::Request { max_tokens, temperature, top_p, stop, .. } = request;
+        let functions = functions.into_iter().map(|pb::Function { name, description, parameters_json }| {
+            Ok(Function { name, description, parameters: json(&parameters_json)? })
+        });
         Ok(Self {
-            target: request.target,
-            prompt: request.prompt,
-            agentic: request.agentic.unwrap_or(true),
-            system: request.system,
-            conversation: request.conversation,
-            cwd: request.cwd,
-            timeout_sec: request.timeout_sec,
+            target,
+            prompt,
+            agentic: agentic.unwrap_or(true),
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
             history: history.collect::<Result<_, _>>()?,
             functions: functions.collect::<Result<_, _>>()?,
-            tool_choice: match request.tool_choice {
+            tool_choice: match tool_choice {
                 None => ToolChoice::Auto,
                 Some(Choice::NoFunction(_)) => ToolChoice::None,
                 Some(Choice::AnyFunction(_)) => ToolChoice::Required,
                 Some(Choice::ThisFunction(name)) => ToolChoice::Function(name),
             },
-            response_schema: request.response_schema_json.as_deref().map(json).transpose()?,
-            response_strict: request.response_strict,
+            response_schema: response_schema_json.as_deref().map(json).transpose()?,
+            response_strict,
             sampling: Sampling { max_tokens, temperature, top_p, stop },
-            ..Self::default()
+            node: None,
+            metadata: None,
+            fail_fast: false,
         })
     }
 }
@@ -97,8 +134,8 @@ impl From<Part> for pb::Part {
 impl TryFrom<pb::Part> for Part {
     type Error = Malformed;
 
-    fn try_from(part: pb::Part) -> Result<Self, Malformed> {
-        Ok(match part.kind.ok_or_else(|| Malformed::because("a message has an unknown kind of part"))? {
+    fn try_from(pb::Part { kind }: pb::Part) -> Result<Self, Malformed> {
+        Ok(match kind.ok_or_else(|| Malformed::because("a message has an unknown kind of part"))? {
             Kind::Text(text) => Self::Text { text },
             Kind::ImageUrl(url) => Self::Image { url },
             Kind::Call(pb::ToolCall { id, name, input_json, provider_state, caller: _ }) => {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Malformed;
 use super::pb::{self, cli_profile::Variable};
+use super::{FromEdge, Malformed};
 use crate::config::{Adapters, CliProfile, NodeSetup, ProviderApi, ProviderProfile};
 use crate::domain::{Abilities, Target};
 
@@ -16,91 +16,134 @@ fn duration(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds).min(Duration::from_hours(24 * 3650))
 }
 
-impl From<NodeSetup> for pb::Welcome {
-    fn from(setup: NodeSetup) -> Self {
-        Self {
-            alias: String::new(),
-            max_runs: setup.max_runs,
-            workspace_root: setup.workspace_root,
-            adapters: setup.adapters.map(|adapters| pb::Adapters {
-                mock: adapters.mock,
-                cli: adapters.cli.into_iter().map(Into::into).collect(),
-                provider: adapters.provider.into_iter().map(Into::into).collect(),
-            }),
-            idle_timeout_ms: milliseconds(setup.idle_timeout),
-            max_idle: setup.max_idle,
-            approval_timeout_ms: milliseconds(setup.approval_timeout),
-            keep_runs_ms: setup.keep_runs.map(milliseconds),
-        }
+pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
+    let NodeSetup { max_runs, workspace_root, adapters, idle_timeout, max_idle, approval_timeout, keep_runs } =
+        setup;
+    pb::Welcome {
+        alias,
+        max_runs,
+        workspace_root,
+        adapters: adapters.map(|Adapters { mock, cli, provider }| pb::Adapters {
+            mock,
+            cli: cli.into_iter().map(Into::into).collect(),
+            provider: provider.into_iter().map(Into::into).collect(),
+        }),
+        idle_timeout_ms: milliseconds(idle_timeout),
+        max_idle,
+        approval_timeout_ms: milliseconds(approval_timeout),
+        keep_runs_ms: keep_runs.map(milliseconds),
     }
 }
 
-impl TryFrom<pb::Welcome> for NodeSetup {
-    type Error = Malformed;
-
-    fn try_from(welcome: pb::Welcome) -> Result<Self, Malformed> {
-        let adapters = welcome.adapters.map(|adapters| {
-            Ok(Adapters {
-                mock: adapters.mock,
-                cli: adapters.cli.into_iter().map(Into::into).collect(),
-                provider: adapters.provider.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-            })
-        });
-        Ok(Self {
-            max_runs: welcome.max_runs,
-            workspace_root: welcome.workspace_root,
-            adapters: adapters.transpose()?,
-            idle_timeout: duration(welcome.idle_timeout_ms),
-            max_idle: welcome.max_idle,
-            approval_timeout: duration(welcome.approval_timeout_ms),
-            keep_runs: welcome.keep_runs_ms.map(Duration::from_millis),
+pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
+    let pb::Welcome {
+        alias,
+        max_runs,
+        workspace_root,
+        adapters,
+        idle_timeout_ms,
+        max_idle,
+        approval_timeout_ms,
+        keep_runs_ms,
+    } = welcome;
+    let adapters = adapters.map(|pb::Adapters { mock, cli, provider }| {
+        Ok(Adapters {
+            mock,
+            cli: cli.into_iter().map(Into::into).collect(),
+            provider: provider.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         })
-    }
+    });
+    let setup = NodeSetup {
+        max_runs,
+        workspace_root,
+        adapters: adapters.transpose()?,
+        idle_timeout: duration(idle_timeout_ms),
+        max_idle,
+        approval_timeout: duration(approval_timeout_ms),
+        keep_runs: keep_runs_ms.map(Duration::from_millis),
+    };
+    Ok(FromEdge::Welcome { alias, setup })
 }
 
 impl From<CliProfile> for pb::CliProfile {
     fn from(profile: CliProfile) -> Self {
+        let CliProfile {
+            name,
+            command,
+            args,
+            env,
+            agent,
+            output_format,
+            model,
+            serves,
+            persistent,
+            terminal,
+            response_idle_timeout,
+            startup_idle_timeout,
+            approvals,
+            builtin_tools,
+            toolless,
+            extra_usage,
+        } = profile;
         Self {
-            name: profile.name,
-            command: profile.command,
-            args: profile.args,
-            env: profile.env.into_iter().map(|(name, value)| Variable { name, value }).collect(),
-            agent: profile.agent,
-            output_format: profile.output_format,
-            model: profile.model,
-            serves: profile.serves,
-            persistent: profile.persistent,
-            terminal: profile.terminal,
-            response_idle_timeout_ms: milliseconds(profile.response_idle_timeout),
-            startup_idle_timeout_ms: milliseconds(profile.startup_idle_timeout),
-            approvals: profile.approvals.to_string(),
-            builtin_tools: profile.builtin_tools,
-            toolless: profile.toolless,
-            extra_usage: profile.extra_usage,
+            name,
+            command,
+            args,
+            env: env.into_iter().map(|(name, value)| Variable { name, value }).collect(),
+            agent,
+            output_format,
+            model,
+            serves,
+            persistent,
+            terminal,
+            response_idle_timeout_ms: milliseconds(response_idle_timeout),
+            startup_idle_timeout_ms: milliseconds(startup_idle_timeout),
+            approvals: approvals.to_string(),
+            builtin_tools,
+            toolless,
+            extra_usage,
         }
     }
 }
 
 impl From<pb::CliProfile> for CliProfile {
     fn from(profile: pb::CliProfile) -> Self {
+        let pb::CliProfile {
+            name,
+            command,
+            args,
+            env,
+            agent,
+            output_format,
+            model,
+            serves,
+            persistent,
+            terminal,
+            response_idle_timeout_ms,
+            startup_idle_timeout_ms,
+            approvals,
+            builtin_tools,
+            toolless,
+            extra_usage,
+        } = profile;
         Self {
-            env: profile.env.into_iter().map(|Variable { name, value }| (name, value)).collect(),
-            response_idle_timeout: duration(profile.response_idle_timeout_ms),
-            startup_idle_timeout: duration(profile.startup_idle_timeout_ms),
+            name,
+            command,
+            args,
+            env: env.into_iter().map(|Variable { name, value }| (name, value)).collect(),
+            agent,
+            output_format,
+            model,
+            serves,
+            persistent,
+            terminal,
+            response_idle_timeout: duration(response_idle_timeout_ms),
+            startup_idle_timeout: duration(startup_idle_timeout_ms),
             // A mode that this build does not know gets the strictest one.
-            approvals: profile.approvals.parse().unwrap_or_default(),
-            name: profile.name,
-            command: profile.command,
-            args: profile.args,
-            agent: profile.agent,
-            output_format: profile.output_format,
-            model: profile.model,
-            serves: profile.serves,
-            persistent: profile.persistent,
-            terminal: profile.terminal,
-            builtin_tools: profile.builtin_tools,
-            toolless: profile.toolless,
-            extra_usage: profile.extra_usage,
+            approvals: approvals.parse().unwrap_or_default(),
+            builtin_tools,
+            toolless,
+            extra_usage,
         }
     }
 }
@@ -156,9 +199,22 @@ impl From<Target> for pb::Target {
 
 impl From<pb::Target> for Target {
     fn from(target: pb::Target) -> Self {
-        let pb::Target { chat, conversations, functions, model_api, shared_process, quota, .. } = target;
+        let pb::Target {
+            name,
+            serves,
+            model,
+            cli_version,
+            chat,
+            conversations,
+            functions,
+            model_api,
+            shared_process,
+            quota,
+            login,
+            extra_usage,
+            error,
+        } = target;
         let abilities = Abilities { chat, conversations, functions, model_api, shared_process, quota };
-        let pb::Target { name, serves, model, cli_version, login, extra_usage, error, .. } = target;
         Self { name, serves, model, cli_version, abilities, login, extra_usage, error }
     }
 }

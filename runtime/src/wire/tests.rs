@@ -161,6 +161,27 @@ fn every_frame_keeps_its_bytes() {
 }
 
 #[test]
+fn transport_messages_keep_their_bytes_and_are_no_frames() {
+    let piece = Transport::Piece(Piece { frame: 3, bytes: vec![9], last: true });
+    for (message, pinned) in [(piece, "00000009720708031201091801"), (Transport::Received(0), "000000027800")]
+    {
+        let mut buffer = BytesMut::new();
+        message.clone().encode(&mut buffer);
+        assert_eq!(hex::encode(&buffer), pinned);
+        let bytes = &buffer[LENGTH_BYTES..];
+        assert_eq!(Transport::decode(bytes).unwrap(), Some(message));
+        assert_eq!((FromEdge::decode(bytes).unwrap(), FromNode::decode(bytes).unwrap()), (None, None));
+    }
+}
+
+#[test]
+fn a_tools_input_that_is_too_deep_to_store_arrives_as_text() {
+    let text = "[".repeat(127) + &"]".repeat(127);
+    let call = |input| Body::Approval { id: "1".into(), tool: "f".into(), input };
+    assert_eq!(Body::from(pb::Event::from(call(json(&text).unwrap()))), call(text.into()));
+}
+
+#[test]
 fn a_request_without_the_flag_is_agentic() {
     assert!(Request::try_from(pb::Request::default()).unwrap().agentic);
     assert!(serde_json::from_str::<Request>("{}").unwrap().agentic);

@@ -53,7 +53,7 @@ fn an_added_node_joins_and_survives_a_restart_of_either_side() {
 }
 
 #[test]
-fn a_pinned_link_shows_neither_token_nor_prompt() {
+fn a_link_shows_neither_token_nor_prompt() {
     let mut fleet = Fleet::setup().build();
     let relay = Relay::to(fleet.link_port.address());
     fleet.write("edge.yaml", fleet.read("edge.yaml") + &format!("advertise: {}\n", relay.address));
@@ -64,10 +64,12 @@ fn a_pinned_link_shows_neither_token_nor_prompt() {
     let _node = join.start(&fleet);
     wait_online(&fleet);
 
-    ask(&fleet, NODE, "over a plain link");
+    ask(&fleet, NODE, "over a link with no pin");
     ask(&fleet, ALIAS, "over a pinned link");
-    assert!(relay.has_carried("over a plain link"));
-    assert!(!relay.has_carried("over a pinned link") && !relay.has_carried(&join.token));
+    assert!(relay.has_carried("iop-edge"), "a handshake names its server in the clear");
+    for secret in ["over a link with no pin", "local-node-token", "over a pinned link", &join.token] {
+        assert!(!relay.has_carried(secret), "{secret}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-use iop::limits::{HELLO_BYTES_MAX, STRANGERS_MAX};
+use iop::limits::{HELLO_BYTES_MAX, UNAUTHENTICATED_MAX};
 use iop_tests::{Fleet, PATIENCE, json};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -17,6 +17,11 @@ fn connect(address: &str) -> TcpStream {
 fn wait_until_closed(stream: &mut TcpStream) {
     let ended = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert!(matches!(ended, Ok(_) | Err(ErrorKind::ConnectionReset)), "{ended:?}");
+}
+
+fn raise_own_limit_on_files() {
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
 }
 
 fn frame(body: &[u8]) -> Vec<u8> {
@@ -60,16 +65,15 @@ fn junk_is_hung_up_on_while_a_run_goes_on() {
 }
 
 #[test]
-fn idle_strangers_keep_nobody_out_and_are_closed_in_time() {
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
+fn idle_connections_keep_nobody_out_and_are_closed_in_time() {
+    raise_own_limit_on_files();
     let mut fleet = Fleet::setup().build();
-    // Strangers alone could use up the usual soft limit, so the edge has to raise its own.
+    // Idle connections alone could use up the usual soft limit, so the edge has to raise its own.
     fleet.edge.program.run_after("ulimit -Sn 256");
     fleet.start();
     let mut newest = Vec::new();
     for address in [fleet.link_port.address(), fleet.api_port.address()] {
-        let mut crowd: Vec<_> = (0..STRANGERS_MAX + 10).map(|_| connect(&address)).collect();
+        let mut crowd: Vec<_> = (0..UNAUTHENTICATED_MAX + 10).map(|_| connect(&address)).collect();
         wait_until_closed(&mut crowd[0]);
         assert!(!fleet.edge.stderr().contains("Too many open files"));
         fleet.node().terminate().success();
@@ -81,7 +85,21 @@ fn idle_strangers_keep_nobody_out_and_are_closed_in_time() {
 }
 
 #[test]
-fn a_stranger_that_trickles_bytes_is_closed_too() {
+fn idle_connections_to_both_ports_do_not_use_up_a_hard_limit_of_1024_files() {
+    raise_own_limit_on_files();
+    let mut fleet = Fleet::setup().build();
+    fleet.edge.program.run_after("ulimit -n 1024");
+    fleet.start();
+    let _idle = [fleet.link_port.address(), fleet.api_port.address()]
+        .map(|address| Vec::from_iter((0..520).map(|_| connect(&address))));
+    fleet.node().terminate().success();
+    fleet.node().start();
+    assert_eq!(fleet.api.ask("mock/mock-echo", "hello")["text"], "hello");
+    assert!(!fleet.edge.stderr().contains("Too many open files"));
+}
+
+#[test]
+fn a_connection_that_trickles_bytes_is_closed_too() {
     let fleet = Fleet::setup().start();
     let mut streams = [(fleet.link_port.address(), &b"\0\0\x0f\0"[..]), (fleet.api_port.address(), b"GET /")]
         .map(|(address, opening)| {

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use iop::limits::{BODY_BYTES_MAX, STRANGERS_MAX};
+use iop::limits::{BODY_BYTES_MAX, UNAUTHENTICATED_MAX};
 use iop_tests::{
     API_TOKEN, Api, Fleet, NODE, PATIENCE, Reply, Value, assert_contains, json, text_of, types_of,
 };
@@ -214,7 +214,7 @@ fn idle_strangers_make_room_and_do_not_push_out_a_client() {
     let mut client = get(&fleet, "/v1/runs");
     read_until(&mut client, "[]}");
     let mut idle: Vec<_> =
-        (0..=STRANGERS_MAX).map(|_| TcpStream::connect(fleet.api_port.address()).unwrap()).collect();
+        (0..=UNAUTHENTICATED_MAX).map(|_| TcpStream::connect(fleet.api_port.address()).unwrap()).collect();
     assert_eq!(read_until(&mut idle[0], "never"), "");
     assert_eq!(fleet.api.ask("mock-echo", "hi")["text"], "hi");
     // The newest stranger outlasts the crowd, but not its time.

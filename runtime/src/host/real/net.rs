@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::Machine;
@@ -33,6 +34,10 @@ impl Net for Machine {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         Ok(Box::new(Port { address: socket.local_addr()?, listener: socket.listen(BACKLOG)? }))
+    }
+
+    fn shares_ports(&self) -> bool {
+        true
     }
 }
 
@@ -66,5 +71,9 @@ impl Listener for Port {
 
     fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    fn descriptors_max(&self) -> usize {
+        getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
     }
 }

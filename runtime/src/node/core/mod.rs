@@ -16,16 +16,16 @@ use tracing::debug;
 
 use self::outbox::Outbox;
 use crate::adapter::Decision;
-use crate::domain::{AttemptId, Body, Capability, ErrorKind, Failure, State, Target};
-use crate::limits::{EVENT_BYTES_MAX, MIB, OUTPUT_BYTES_MAX};
-use crate::store::node::{Held, Write};
+use crate::domain::{AttemptId, Body, Capability, ErrorKind, Failure, State, Target, is_too_deep};
+use crate::limits::{EVENT_BYTES_MAX, JSON_DEPTH_MAX, MIB, OUTPUT_BYTES_MAX};
+use crate::store::node::{Held, Save, Write};
 use crate::timers::Timers;
 use crate::wire::{Dispatch, Events, FromEdge, FromNode};
 
 /// Longer than an edge takes to acknowledge, so that a healthy link costs the node no second sync.
 const SAVE_DELAY: Duration = Duration::from_millis(50);
-/// How long `start` waits for company, so that a quick turn costs the edge one sync and not three.
-const GATHER_DELAY: Duration = Duration::from_millis(2);
+/// How long `start` is held back, so that it shares the edge's commit with a quick turn's other events.
+const START_DELAY: Duration = Duration::from_millis(2);
 
 #[derive(Debug)]
 pub enum Input {
@@ -56,11 +56,13 @@ pub enum Input {
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Send(FromNode),
+    /// Record the attempt in the store, unless it is there already.
     Claim(AttemptId),
     Write(Write),
     Spawn(Dispatch),
     Stop(AttemptId),
     Decide(AttemptId, Decision),
+    /// Backpressure: the attempt's sink may take this many more bytes.
     GiveRoom(AttemptId, usize),
     /// A `start` or an ending, for whoever watches the node.
     Announce(Body),
@@ -70,13 +72,14 @@ pub enum Effect {
 enum Timer {
     TimeLimit(AttemptId, Duration),
     Approval(AttemptId, String),
-    Gather(AttemptId),
+    /// While it runs, the attempt's events are held back.
+    Start(AttemptId),
     Save,
 }
 
 #[derive(Debug, Default)]
 struct Attempt {
-    /// Present while the store is asked whether it is new.
+    /// Present until the store has said whether the attempt is new.
     unclaimed: Option<Dispatch>,
     time_limit: Duration,
     outbox: Outbox,
@@ -85,12 +88,14 @@ struct Attempt {
     approvals: BTreeSet<String>,
     /// Why it was told to stop. This is its ending, whatever the adapter then says.
     stopping: Option<Failure>,
+    /// The edge has closed it, so it is forgotten once it has ended.
     released: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Core {
     attempts: BTreeMap<AttemptId, Attempt>,
+    /// Attempts that may have events to send, and to save.
     unsent: BTreeSet<AttemptId>,
     unsaved: BTreeSet<AttemptId>,
     /// Releases, which can wait for the next commit.
@@ -124,7 +129,7 @@ impl Core {
                 self.effects.push(Effect::Send(FromNode::Ready {
                     targets,
                     attempts,
-                    capabilities: [Capability::ProviderState].into(),
+                    capabilities: Capability::ALL.into(),
                 }));
             }
             Input::Disconnected => {
@@ -170,12 +175,14 @@ impl Core {
                     debug!(path = "approval expired", run = %id.run);
                     self.decide(now, &id, approval, false);
                 }
-                Timer::Gather(id) => drop(self.unsent.insert(id)),
+                Timer::Start(id) => {
+                    self.unsent.insert(id);
+                }
                 Timer::Save => self.save(),
             }
         }
         for id in std::mem::take(&mut self.unsent) {
-            if self.timers.is_running(&Timer::Gather(id.clone())) {
+            if self.timers.is_running(&Timer::Start(id.clone())) {
                 continue;
             }
             let Some(attempt) = self.attempts.get_mut(&id) else { continue };
@@ -208,11 +215,8 @@ impl Core {
             let held = Held { attempt: id, session: session.clone(), events: outbox.take_unsaved() };
             if !held.events.is_empty() {
                 let state = outbox.ending().map_or(State::Running, Body::state);
-                self.effects.push(Effect::Write(Write::Save {
-                    held,
-                    state,
-                    acknowledged: outbox.acknowledged(),
-                }));
+                let save = Save { held, state, acknowledged: outbox.acknowledged() };
+                self.effects.push(Effect::Write(Write::Save(save)));
             }
         }
         self.effects.extend(self.deferred.drain(..).map(Effect::Write));
@@ -246,7 +250,7 @@ impl Core {
         }
     }
 
-    /// One that comes during shutdown is left alone: the edge sends it again when the node is back.
+    /// A dispatch that comes during shutdown is left alone: the edge sends it again when the node is back.
     fn on_dispatch(&mut self, dispatch: Dispatch) {
         if self.leaving || self.attempts.contains_key(&dispatch.attempt) {
             return;
@@ -270,31 +274,45 @@ impl Core {
         let failure = match (first, attempt.stopping.take()) {
             (Ok(true), None) => {
                 self.timers.start(Timer::TimeLimit(id.clone(), attempt.time_limit), now + attempt.time_limit);
-                self.timers.start(Timer::Gather(id.clone()), now + GATHER_DELAY);
+                self.timers.start(Timer::Start(id.clone()), now + START_DELAY);
                 self.effects.extend([Effect::Spawn(dispatch), Effect::Announce(Body::Start)]);
                 return self.push(now, id, Body::Start, 0);
             }
             (Ok(false), _) => Failure::new(
                 ErrorKind::Interrupted,
-                "the node has had this run before, and will not repeat it",
+                "the node has had this run before, or has pruned its records of that time, so it will not \
+                 start it; was the edge's store restored?",
             ),
             (_, Some(stop)) => {
                 debug!(path = "stopped before its start", run = %id.run);
-                stop
+                if stop.kind == ErrorKind::Cancelled { stop } else { stop.not_started() }
             }
             (Err(cause), None) => {
                 debug!(path = "claim failed", run = %id.run);
                 let message = format!(
                     "the node could not store the run, so it did not start it: {cause}; check its disk"
                 );
-                Failure::new(ErrorKind::Unavailable, message)
+                Failure::new(ErrorKind::Unavailable, message).not_started()
             }
         };
         self.end(now, id, Body::Error(failure));
     }
 
-    fn on_event(&mut self, now: Instant, id: &AttemptId, body: Body, cost: usize) {
+    fn on_event(&mut self, now: Instant, id: &AttemptId, mut body: Body, cost: usize) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
+        // Deeper JSON could be stored, and then not be read back.
+        match &mut body {
+            Body::ToolCall { name, input, caller: true, .. } if is_too_deep(input) => {
+                let message = format!(
+                    "the model's call of `{name:.128}` is nested deeper than {JSON_DEPTH_MAX} levels"
+                );
+                return self.stop(id, Failure::new(ErrorKind::Agent, message));
+            }
+            Body::ToolCall { input, .. } | Body::Approval { input, .. } if is_too_deep(input) => {
+                *input = input.to_string().into();
+            }
+            _ => {}
+        }
         let bytes = body.size_bytes();
         attempt.output_bytes += bytes;
         if bytes > EVENT_BYTES_MAX || attempt.output_bytes > OUTPUT_BYTES_MAX {
@@ -315,10 +333,10 @@ impl Core {
     }
 
     fn decide(&mut self, now: Instant, id: &AttemptId, approval: String, allow: bool) {
-        let Some(attempt) = self.attempts.get_mut(id).filter(|attempt| attempt.stopping.is_none()) else {
-            return;
-        };
-        if attempt.approvals.remove(&approval) {
+        if let Some(attempt) = self.attempts.get_mut(id)
+            && attempt.stopping.is_none()
+            && attempt.approvals.remove(&approval)
+        {
             self.effects.push(Effect::Decide(id.clone(), Decision { approval: approval.clone(), allow }));
             self.close_approval(now, id, approval, allow);
         }
@@ -346,7 +364,7 @@ impl Core {
         };
         let ending = attempt.stopping.take().map_or(ending, Body::Error);
         self.timers.cancel(&Timer::TimeLimit(id.clone(), attempt.time_limit));
-        self.timers.cancel(&Timer::Gather(id.clone()));
+        self.timers.cancel(&Timer::Start(id.clone()));
         for approval in std::mem::take(&mut attempt.approvals) {
             self.close_approval(now, id, approval, false);
         }

@@ -35,17 +35,16 @@ impl Outbox {
         self.events.back().map(|(body, _)| body).filter(|body| body.is_ending())
     }
 
+    /// Text is merged into the last event, if that has been neither sent nor saved.
     pub fn push(&mut self, body: Body, cost: usize) {
         let can_grow = self.last() > self.sealed;
-        let rest = match self.events.back_mut().filter(|_| can_grow) {
-            Some((last, last_cost)) => {
-                let rest = last.absorb(body);
-                *last_cost += if rest.is_none() { cost } else { 0 };
-                rest
-            }
-            None => Some(body),
-        };
-        self.events.extend(rest.map(|body| (body, cost)));
+        match self.events.back_mut() {
+            Some((last, last_cost)) if can_grow => match last.absorb(body) {
+                None => *last_cost += cost,
+                Some(body) => self.events.push_back((body, cost)),
+            },
+            _ => self.events.push_back((body, cost)),
+        }
     }
 
     /// Drops the events up to `cursor`, and gives their cost. An ending stays until it is released:

@@ -5,12 +5,10 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
-use crate::domain::{Finish, Request, RunId, TokenUsage};
 use crate::host::Host;
 use crate::store::node::NodeStore;
 
 const RUNS: usize = 3;
-const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -72,10 +70,6 @@ fn index(id: &AttemptId) -> usize {
     id.run.0.parse().unwrap()
 }
 
-fn complete() -> Body {
-    Body::Complete { text: String::new(), finish: Finish::Stop, usage: TokenUsage::default() }
-}
-
 impl World {
     fn new() -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
@@ -96,13 +90,20 @@ impl World {
         // The answers to these reach the core after the other effects are performed.
         effects.sort_by_key(|effect| matches!(effect, Effect::Claim(_) | Effect::Stop(_)));
         for effect in effects {
-            let commit = |writes: Vec<Write>, claims| {
-                self.runtime.block_on(self.store.as_ref().unwrap().commit(writes.into(), claims)).unwrap()
-            };
+            let store = self.store.as_ref().unwrap();
             match effect {
-                Effect::Write(write) => drop(commit(vec![write], vec![])),
+                Effect::Write(Write::Save(save)) => {
+                    let saves = BTreeMap::from([(save.held.attempt.clone(), save)]);
+                    self.runtime.block_on(store.save(saves.into())).unwrap();
+                }
+                Effect::Write(Write::Release { attempt, state }) => {
+                    self.runtime
+                        .block_on(store.release_and_claim([(attempt, state)].into(), vec![]))
+                        .unwrap();
+                }
                 Effect::Claim(attempt) => {
-                    let first = Ok(commit(vec![], vec![attempt.clone()])[0]);
+                    let claim = store.release_and_claim(BTreeMap::new(), vec![attempt.clone()]);
+                    let first = Ok(self.runtime.block_on(claim).unwrap()[0]);
                     self.step(Input::Claimed { attempt, first });
                 }
                 Effect::Spawn(dispatch) => {
@@ -120,11 +121,7 @@ impl World {
     fn act(&mut self, action: Action) {
         match action {
             Action::Dispatch(run) => {
-                let request =
-                    Request { timeout_sec: Some(TIME_LIMIT.as_secs() as u32), ..Request::default() };
-                let dispatch =
-                    Dispatch { attempt: id(run), request: request.into(), resume: None, cancelled: false };
-                self.step(Input::Frame(FromEdge::Dispatch(dispatch)));
+                self.step(Input::Frame(FromEdge::Dispatch(Dispatch { attempt: id(run), ..dispatch() })));
             }
             Action::Print(run, text) if self.runs[run].since.is_some() => {
                 self.runs[run].printed += &text;
@@ -222,31 +219,4 @@ proptest! {
             assert!(text == run.printed || (run.cut_short && run.printed.starts_with(&text)), "{run:?}");
         }
     }
-}
-
-#[test]
-fn output_past_the_limit_fails_the_run_and_names_the_limit() {
-    let mut world = World::new();
-    world.act(Action::Dispatch(0));
-    let body = Body::ToolResult { id: String::new(), output: "x".repeat(EVENT_BYTES_MAX), failed: false };
-    world.step(Input::Event { attempt: id(0), body, cost: 0 });
-    world.act(Action::Deliver);
-    let [Body::Start, Body::Error(failure)] = &world.runs[0].at_edge[..] else { panic!("no failure") };
-    assert!(failure.message.contains("16 MiB"), "{failure}");
-}
-
-#[test]
-fn a_quick_turn_is_one_frame_and_a_slow_one_does_not_wait_for_its_end() {
-    let mut world = World::new();
-    let frames = |world: &World| Vec::from_iter(world.in_flight.iter().map(|events| events.bodies.clone()));
-    for run in [0, 1] {
-        world.act(Action::Dispatch(run));
-        world.act(Action::Print(run, "a".into()));
-    }
-    world.act(Action::Finish(0));
-    assert_eq!(frames(&world), [[Body::Start, Body::delta("a"), complete()]]);
-
-    world.act(Action::Wait(GATHER_DELAY));
-    world.act(Action::Print(1, "b".into()));
-    assert_eq!(frames(&world)[1..], [vec![Body::Start, Body::delta("a")], vec![Body::delta("b")]]);
 }

@@ -1,0 +1,181 @@
+//! The adapters of one setup, and what they are asked to do.
+
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
+
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use super::error::NodeError;
+use super::workspace::Workspace;
+use crate::adapter::{Adapter, ConversationTable, Decision, Job, NodeContext, ProcessSet, Registry, Sink};
+use crate::config::NodeSetup;
+use crate::domain::usage::Reading;
+use crate::domain::{ErrorKind, Failure, Outcome, Request, Target, TargetName};
+use crate::host::{Files, Host};
+use crate::limits::{PROBE_TIME_MAX, STOP_GRACE};
+use crate::wire::Dispatch;
+
+/// What lasts for a node's whole life, and is shared by the adapters of all its setups.
+#[derive(Clone)]
+pub struct NodeResources {
+    pub host: Host,
+    pub data_dir: PathBuf,
+    pub conversations: ConversationTable,
+    pub processes: ProcessSet,
+}
+
+pub struct AdapterSet {
+    pub setup: NodeSetup,
+    /// Its runs and probes.
+    pub tasks: TaskTracker,
+    context: NodeContext,
+    registry: Registry,
+}
+
+/// What a folder or a profile that cannot be used does to a start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    /// For a node's first start, which its owner is watching and which has no runs to lose.
+    Fail,
+    /// The targets that it affects get an `error`, and the others work.
+    MarkTargets,
+}
+
+pub fn scratch_dir(data_dir: &Path) -> PathBuf {
+    data_dir.join("scratch")
+}
+
+impl AdapterSet {
+    /// Makes the node's folders, and only then starts the adapters.
+    pub async fn start(
+        resources: NodeResources,
+        setup: NodeSetup,
+        on_error: OnError,
+    ) -> Result<Self, NodeError> {
+        let NodeResources { host, data_dir, conversations, processes } = resources;
+        let mut context = NodeContext {
+            host,
+            workspace: data_dir.join(&setup.workspace_root),
+            state_dir: data_dir.join("state"),
+            scratch_dir: scratch_dir(&data_dir),
+            conversations,
+            processes,
+        };
+        let registry = match open_folders(&mut context) {
+            Ok(()) => Registry::start(&context, &setup).await,
+            Err(error) if on_error == OnError::Fail => return Err(error),
+            Err(error) => Registry::start_without_clis(&context, &setup, &error.to_string()).await,
+        };
+        for error in registry.errors() {
+            if on_error == OnError::Fail {
+                registry.stop().await;
+                return Err(error.into());
+            }
+            warn!("{error}");
+        }
+        Ok(Self { setup, tasks: TaskTracker::new(), context, registry })
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        self.registry.targets()
+    }
+
+    pub fn workspace(&self) -> Workspace<'_> {
+        Workspace { files: self.context.host.files.as_ref(), root: &self.context.workspace }
+    }
+
+    /// Lets its runs end, then stops the adapters.
+    pub async fn close(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.registry.stop().await;
+    }
+
+    /// Always sends an ending, even if the adapter panics or does not stop when told.
+    pub async fn run(
+        &self,
+        dispatch: Dispatch,
+        stop: CancellationToken,
+        decisions: mpsc::UnboundedReceiver<Decision>,
+        mut sink: Sink,
+    ) {
+        let request = dispatch.request.clone();
+        let turn = AssertUnwindSafe(self.turn(dispatch, stop.clone(), decisions, &mut sink)).catch_unwind();
+        let overdue = stop.cancelled().then(|()| sleep(STOP_GRACE));
+        let outcome = tokio::select! {
+            biased;
+            outcome = turn => outcome.unwrap_or_else(|_| {
+                Err(Failure::new(ErrorKind::Crashed, "iop's adapter panicked; please report the node's log"))
+            }),
+            () = overdue => Err(Failure::cancelled()),
+        };
+        sink.end(&request, outcome).await;
+    }
+
+    pub async fn probe(&self, target: &str) -> Result<Reading, String> {
+        let (adapter, _) = self.find(target).map_err(|failure| failure.message)?;
+        let late = |_| format!("{target} did not tell its quota within {} s", PROBE_TIME_MAX.as_secs());
+        timeout(PROBE_TIME_MAX, adapter.usage(TargetName::model_of(target))).await.map_err(late)?
+    }
+
+    async fn turn(
+        &self,
+        Dispatch { request, resume, .. }: Dispatch,
+        stop: CancellationToken,
+        decisions: mpsc::UnboundedReceiver<Decision>,
+        sink: &mut Sink,
+    ) -> Outcome {
+        let (adapter, cwd) = self.prepare(&request).map_err(Failure::not_started)?;
+        let profile = TargetName::model_of(&request.target).to_owned();
+        adapter.run(Job { profile, request, cwd, resume, stop, decisions }, sink).await
+    }
+
+    /// The adapter and the folder for a request, or why this node cannot take it.
+    fn prepare(&self, request: &Request) -> Result<(&dyn Adapter, PathBuf), Failure> {
+        let (adapter, target) = self.find(&request.target)?;
+        target.accepts(request)?;
+        // A chat turn works in an empty folder, wherever it was typed.
+        let cwd = if request.agentic { request.cwd.as_deref() } else { None };
+        let is_agents_chat = !request.agentic && target.abilities.conversations;
+        if cwd.is_some() || (TargetName::has_adapter(&target.name, "cli") && !is_agents_chat) {
+            self.workspace().check()?;
+        }
+        Ok((adapter, self.workspace().folder(cwd)?))
+    }
+
+    fn find(&self, name: &str) -> Result<(&dyn Adapter, &Target), Failure> {
+        let message = match self.registry.find(name) {
+            None => format!("the node no longer offers {name}"),
+            Some((_, Target { error: Some(error), .. })) => format!("{name} did not start: {error}"),
+            Some(found) => return Ok(found),
+        };
+        Err(Failure::new(ErrorKind::Unavailable, message))
+    }
+}
+
+/// Makes the context's folders, and resolves the links in their paths.
+fn open_folders(context: &mut NodeContext) -> Result<(), NodeError> {
+    let NodeContext { host, workspace, state_dir, scratch_dir, .. } = context;
+    let files = host.files.as_ref();
+    *workspace = open_folder(files, workspace)
+        .map_err(|cause| NodeError::Workspace { path: workspace.clone(), cause })?;
+    for path in [state_dir, scratch_dir] {
+        *path =
+            open_folder(files, path).map_err(|cause| NodeError::DataFolder { path: path.clone(), cause })?;
+    }
+    Ok(())
+}
+
+fn open_folder(files: &dyn Files, path: &Path) -> io::Result<PathBuf> {
+    if files.resolve(path).is_ok() && !files.is_folder(path) {
+        return Err(io::Error::other("it is not a folder"));
+    }
+    files.create_folder(path)?;
+    files.resolve(path)
+}
