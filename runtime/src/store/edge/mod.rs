@@ -17,8 +17,9 @@ use super::{Database, Lock, OpenError, Schema, StoreError, execute, json, select
 use crate::domain::{Request, RunId};
 use crate::host::Host;
 
-const SCHEMA: Schema =
-    Schema { name: "edge", migrations: &[M::up(include_str!("../migrations/edge-1.sql"))], log_pages: 1000 };
+const MIGRATIONS: &[M] =
+    &[M::up(include_str!("../migrations/edge-1.sql")), M::up(include_str!("../migrations/edge-2.sql"))];
+const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
 
 /// The one writer.
 pub struct EdgeStore {
