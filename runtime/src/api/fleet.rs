@@ -4,34 +4,31 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::extract::{JsonBody, Path, Query};
 use super::{Api, ApiError};
+use crate::domain::bodies::{AddedNode, Fleet, NewNode, RemovedNode, Usage};
 use crate::edge::UsageQuery;
 
-pub async fn nodes(State(api): State<Api>) -> Result<Json<Value>, ApiError> {
+pub async fn nodes(State(api): State<Api>) -> Result<Json<Fleet>, ApiError> {
     let nodes = api.edge.nodes().await?;
-    Ok(Json(json!({"nodes": nodes, "version": crate::VERSION, "certificate": hex::encode(api.edge.pin())})))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NewNode {
-    alias: String,
+    Ok(Json(Fleet { nodes, version: crate::VERSION.to_owned(), certificate: hex::encode(api.edge.pin()) }))
 }
 
 pub async fn add_node(
     State(api): State<Api>,
-    JsonBody(node): JsonBody<NewNode>,
-) -> Result<(StatusCode, Json<Value>), ApiError> {
-    let join = api.edge.add_node(&node.alias).await?;
-    Ok((StatusCode::CREATED, Json(json!({"alias": node.alias, "join": join}))))
+    JsonBody(NewNode { alias }): JsonBody<NewNode>,
+) -> Result<(StatusCode, Json<AddedNode>), ApiError> {
+    let join = api.edge.add_node(&alias).await?;
+    Ok((StatusCode::CREATED, Json(AddedNode { alias, join })))
 }
 
-pub async fn remove_node(State(api): State<Api>, Path(alias): Path<String>) -> Result<Json<Value>, ApiError> {
+pub async fn remove_node(
+    State(api): State<Api>,
+    Path(alias): Path<String>,
+) -> Result<Json<RemovedNode>, ApiError> {
     api.edge.remove_node(&alias).await?;
-    Ok(Json(json!({"alias": alias})))
+    Ok(Json(RemovedNode { alias }))
 }
 
 #[derive(Deserialize)]
@@ -46,7 +43,7 @@ pub struct Accounts {
 pub async fn usage(
     State(api): State<Api>,
     Query(accounts): Query<Accounts>,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<Usage>, ApiError> {
     let Accounts { target, node, refresh } = accounts;
-    Ok(Json(json!({"usage": api.edge.usage(UsageQuery { target, node, refresh }).await?})))
+    Ok(Json(Usage { usage: api.edge.usage(UsageQuery { target, node, refresh }).await? }))
 }

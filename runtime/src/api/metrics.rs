@@ -1,14 +1,21 @@
-//! `/metrics`, in Prometheus's text format.
+//! For monitoring: `/healthz`, and `/metrics` in Prometheus's text format.
 
 use std::fmt::Write;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
+use serde_json::{Value, json};
 
 use super::{Api, ApiError};
 use crate::domain::{self, NodeStatus};
 use crate::edge::Stats;
+
+pub async fn health(State(api): State<Api>) -> Result<Json<Value>, ApiError> {
+    api.edge.check_health().await?;
+    Ok(Json(json!({"status": "ok"})))
+}
 
 pub async fn show(State(api): State<Api>) -> Result<impl IntoResponse, ApiError> {
     let text = render(&api.edge.stats().await?, &api.edge.nodes().await?);

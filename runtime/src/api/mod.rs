@@ -3,7 +3,9 @@
 mod compatible;
 mod error;
 mod extract;
+mod feed;
 mod fleet;
+mod json;
 mod metrics;
 mod runs;
 mod server;
@@ -18,14 +20,14 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use self::compatible::{Anthropic, OpenAi};
 use self::error::ApiError;
 use crate::config::Secret;
 use crate::domain::RunId;
-use crate::edge::Edge;
+use crate::edge::{Caller, Edge};
 use crate::host::{Clock, Host, Listener};
 
 const HEALTH_PATH: &str = "/healthz";
@@ -44,7 +46,7 @@ pub async fn serve(
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(guard))
-        .with_state(Api { edge, clock: host.clock });
+        .with_state(Api { edge: edge.for_caller(Caller::Api), clock: host.clock });
     server::serve(router, listener, token, shutdown).await;
 }
 
@@ -68,6 +70,7 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/runs/{id}/events", runs::events),
         route(post, "/v1/runs/{id}/cancel", runs::cancel),
         route(post, "/v1/runs/{id}/approvals/{approval}", runs::approve),
+        route(get, "/v1/events", feed::follow),
         route(get, "/v1/nodes", fleet::nodes),
         route(post, "/v1/nodes", fleet::add_node),
         route(delete, "/v1/nodes/{alias}", fleet::remove_node),
@@ -76,7 +79,7 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/models/{*model}", compatible::models::show),
         route(post, "/v1/chat/completions", compatible::answer::<OpenAi>),
         route(post, "/v1/messages", compatible::answer::<Anthropic>),
-        route(get, HEALTH_PATH, async || Json(json!({"status": "ok"}))),
+        route(get, HEALTH_PATH, metrics::health),
         route(get, "/metrics", metrics::show),
         route(get, "/openapi.json", async || Json(&*OPENAPI)),
     ]

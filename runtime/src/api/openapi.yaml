@@ -33,6 +33,10 @@ paths:
       parameters:
         - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 50}}
         - {name: before, in: query, description: The id of the last run of the page before, schema: {type: string}}
+        - name: brief
+          in: query
+          description: For a table. Runs come with no `text` or `metadata`, and the first KiB of `prompt`
+          schema: {type: boolean, default: false}
       responses:
         "200":
           description: One page
@@ -61,9 +65,10 @@ paths:
       parameters:
         - *id
         - $ref: "#/components/parameters/LastEventId"
-        - {name: after, in: query, description: In place of Last-Event-ID, schema: {type: integer, minimum: 0}}
+        - &after {name: after, in: query, description: In place of Last-Event-ID, schema: {type: integer, minimum: 0}}
       responses:
         "200": {description: The events, content: {text/event-stream: *events}}
+        "204": {description: The cursor is at or past the run's ending}
         default: *error
   /v1/runs/{id}/cancel:
     post:
@@ -91,6 +96,19 @@ paths:
           content:
             application/json:
               schema: {type: object, required: [id, allowed], properties: {id: {type: string}, allowed: {type: boolean}}}
+        default: *error
+  /v1/events:
+    get:
+      operationId: getChanges
+      summary: Follow the changes on the whole edge
+      description: >-
+        Server-sent events, whose `id` is `seq` and whose `event` is `type`. With no cursor the stream begins
+        now, and with 0 at the oldest change that is kept. A cursor whose place is no longer kept gets 410.
+      parameters: [$ref: "#/components/parameters/LastEventId", *after]
+      responses:
+        "200":
+          description: The changes
+          content: {text/event-stream: {schema: {$ref: "#/components/schemas/Change"}}}
         default: *error
   /v1/nodes:
     get:

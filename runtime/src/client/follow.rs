@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Client, Error, REPLY_BYTES_MAX, RETRY_PAUSE, parse, run_path, through_outage};
+use super::{Client, Error, REPLY_BYTES_MAX, RETRY_PAUSE, run_path, through_outage};
 use crate::display::Update;
 use crate::domain::{Event, RunId};
 use crate::http::{Method, sse};
@@ -57,20 +58,26 @@ impl Cursor<'_> {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         let path = format!("{}/events?after={}", run_path(self.id), self.seen);
-        let response =
-            through_outage(async || self.client.send(Method::GET, &path, None, None).await).await?;
+        let response = through_outage(async || self.client.send_bare(Method::GET, &path).await).await?;
+        if response.status() == 204 {
+            let message = format!(
+                "run {} has ended with fewer events than were shown; was the edge's store restored?",
+                self.id
+            );
+            return Err(Error::Refused { status: 204, message });
+        }
         self.stream = Some(response.events(REPLY_BYTES_MAX).silence_max(SILENCE_MAX));
         Ok(Update::Reachable(true))
     }
 
     /// A type of event that only a newer edge knows is skipped.
     fn decode(&mut self, data: &str) -> Result<Option<Event>, Error> {
-        let value: Value = serde_json::from_str(data).map_err(|error| Error::Strange(error.to_string()))?;
-        let event = match (parse(&value), value["type"].as_str()) {
-            (Err(error), Some("complete" | "error") | None) => return Err(error),
+        let value: Value = serde_json::from_str(data)?;
+        let event = match (Event::deserialize(&value), value["type"].as_str()) {
+            (Err(error), Some("complete" | "error") | None) => return Err(error.into()),
             (event, _) => event.ok(),
         };
-        self.seen = parse(&value["seq"])?;
+        self.seen = u64::deserialize(&value["seq"])?;
         Ok(event)
     }
 }

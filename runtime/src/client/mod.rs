@@ -3,20 +3,20 @@
 
 mod follow;
 mod local;
+mod routes;
 
 pub use local::LocalEdge;
 
 use std::cell::RefCell;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use serde::Deserialize;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::display::Control;
-use crate::domain::{NodeStatus, Run, RunId};
+use crate::domain::RunId;
+use crate::domain::bodies::{ErrorBody, ErrorDetail};
 use crate::host::Host;
 use crate::http::{self, Method, Response, escape};
 use crate::limits::{OUTPUT_BYTES_MAX, PROBE_TIME_MAX};
@@ -43,6 +43,9 @@ pub enum Error {
     /// The edge may have acted on the request.
     #[error("lost the edge: {0}")]
     Broken(String),
+    /// The edge's store failed, and may have kept the request.
+    #[error("{0}")]
+    OutcomeUnknown(String),
     #[error("{message}")]
     Refused { status: u16, message: String },
     #[error("the reply is not one of iop's ({0}); check IOP_URL")]
@@ -51,7 +54,19 @@ pub enum Error {
 
 impl Error {
     fn may_pass(&self) -> bool {
-        matches!(self, Self::Absent(_) | Self::Broken(_) | Self::Refused { status: 502..=504, .. })
+        matches!(
+            self,
+            Self::Absent(_)
+                | Self::Broken(_)
+                | Self::OutcomeUnknown(_)
+                | Self::Refused { status: 502..=504, .. }
+        )
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Strange(error.to_string())
     }
 }
 
@@ -69,11 +84,17 @@ impl From<http::Error> for Error {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Fleet {
-    pub nodes: Vec<NodeStatus>,
-    /// The edge's build.
-    pub version: String,
+/// A successful reply.
+pub struct Reply<T> {
+    pub body: T,
+    bytes: Vec<u8>,
+}
+
+impl<T> Reply<T> {
+    /// As it came, with the fields that only a newer edge knows.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap_or_default()
+    }
 }
 
 pub struct Client {
@@ -124,7 +145,7 @@ impl Client {
         method: Method,
         path: &str,
         key: Option<&str>,
-        body: Option<&Value>,
+        body: Option<&impl Serialize>,
     ) -> Result<Response, Error> {
         let (url, token) = self.locate()?;
         let http = http::Client::new(self.host.net.clone(), &url)?;
@@ -140,48 +161,25 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let body: Value = read(response).await.unwrap_or_default();
-        let message = match (status.as_u16(), body["error"]["message"].as_str()) {
+        let error = read::<ErrorBody>(response).await.ok().map(|reply| reply.body.error);
+        let message = match (status.as_u16(), error) {
             (401, _) => format!("the edge at {url} refused the token; check IOP_TOKEN"),
-            (_, Some(message)) => message.to_owned(),
+            (_, Some(error)) if error.kind == ErrorDetail::OUTCOME_UNKNOWN => {
+                return Err(Error::OutcomeUnknown(error.message));
+            }
+            (_, Some(error)) => error.message,
             (_, None) => format!("{url} answered {status}; check IOP_URL"),
         };
         Err(Error::Refused { status: status.as_u16(), message })
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Error> {
-        read(self.send(Method::GET, path, None, None).await?).await
-    }
-
-    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
-        read(self.send(Method::POST, path, None, Some(body)).await?).await
-    }
-
-    pub async fn delete(&self, path: &str) -> Result<Value, Error> {
-        read(self.send(Method::DELETE, path, None, None).await?).await
-    }
-
-    /// Once the edge may have the run, this asks again until it knows; the key makes that one run.
-    pub async fn submit(&self, request: &Value, key: &str) -> Result<Value, Error> {
-        let attempt =
-            async || read(self.send(Method::POST, "/v1/runs", Some(key), Some(request)).await?).await;
-        match attempt().await {
-            Err(Error::Broken(_) | Error::Refused { status: 502 | 504, .. }) => through_outage(attempt).await,
-            settled => settled,
-        }
+    async fn send_bare(&self, method: Method, path: &str) -> Result<Response, Error> {
+        self.send(method, path, None, None::<&()>).await
     }
 }
 
-pub fn run_path(id: &RunId) -> String {
+fn run_path(id: &RunId) -> String {
     format!("/v1/runs/{}", escape(&id.0))
-}
-
-pub fn approval_path(id: &RunId, approval: &str) -> String {
-    format!("{}/approvals/{}", run_path(id), escape(approval))
-}
-
-pub fn parse<T: DeserializeOwned>(reply: &Value) -> Result<T, Error> {
-    T::deserialize(reply).map_err(|error| Error::Strange(error.to_string()))
 }
 
 /// Repeats a request that is safe to repeat, for as long as an edge may take to restart.
@@ -199,35 +197,12 @@ pub async fn persist<T>(patience: Duration, attempt: impl AsyncFn() -> Result<T,
     }
 }
 
-async fn read(response: Response) -> Result<Value, Error> {
+async fn read<T: DeserializeOwned>(response: Response) -> Result<Reply<T>, Error> {
     let bytes = in_time(response.bytes(REPLY_BYTES_MAX)).await?;
-    serde_json::from_slice(&bytes).map_err(|error| Error::Strange(error.to_string()))
+    Ok(Reply { body: serde_json::from_slice(&bytes)?, bytes })
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, http::Error>>) -> Result<T, Error> {
     let silent = |_| Error::Broken(format!("no reply came in {} s", REPLY_WAIT.as_secs()));
     Ok(timeout(REPLY_WAIT, work).await.map_err(silent)??)
-}
-
-#[async_trait(?Send)]
-impl Control for Client {
-    async fn run(&self, id: &RunId) -> Result<Run, String> {
-        self.get(&run_path(id)).await.and_then(|reply| parse(&reply)).map_err(|error| error.to_string())
-    }
-
-    async fn cancel(&self, id: &RunId) -> Result<(), String> {
-        let (path, body) = (format!("{}/cancel", run_path(id)), json!({}));
-        through_outage(async || self.post(&path, &body).await)
-            .await
-            .map(drop)
-            .map_err(|error| error.to_string())
-    }
-
-    async fn approve(&self, id: &RunId, approval: &str, allow: bool) -> Result<(), String> {
-        let (path, body) = (approval_path(id, approval), json!({"allow": allow}));
-        through_outage(async || self.post(&path, &body).await)
-            .await
-            .map(drop)
-            .map_err(|error| error.to_string())
-    }
 }

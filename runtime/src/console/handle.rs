@@ -11,7 +11,7 @@ use crate::edge::{Edge, Events, Refusal};
 #[async_trait(?Send)]
 impl Control for Edge {
     async fn run(&self, id: &RunId) -> Result<crate::domain::Run, String> {
-        Edge::run(self, id).await.map_err(|refusal| refusal.to_string())
+        Edge::run(self, id).await.map(|run| run.value).map_err(|refusal| refusal.to_string())
     }
 
     async fn cancel(&self, id: &RunId) -> Result<(), String> {
@@ -33,7 +33,7 @@ pub fn updates<'a>(
         // Events do not name their node, and these are the ones that may come from a new one.
         let may_have_moved = |event: &Event| matches!(event.body, Body::Start | Body::Notice { .. });
         let node = match batch.iter().any(may_have_moved) {
-            true => Some(Update::Node(edge.run(id).await?.node)),
+            true => Some(Update::Node(edge.run(id).await?.value.node)),
             false => None,
         };
         Ok::<_, Refusal>(Some((

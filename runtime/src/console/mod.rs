@@ -17,8 +17,8 @@ use crate::display::text::{self, line};
 use crate::display::{
     Answers, Form, Keyboard, Printer, Stream, View, Watch, Watched, quota, tables, targets,
 };
-use crate::domain::{NodeStatus, Request, Target};
-use crate::edge::{Edge, UsageQuery};
+use crate::domain::{NodeStatus, Request, Target, TargetName};
+use crate::edge::{Edge, RunsQuery, UsageQuery};
 use crate::host::Host;
 use command::Command;
 use input::{Input, Line};
@@ -95,14 +95,12 @@ impl Console<'_> {
             Command::Status(target) => unless_interrupted(&mut interrupts, self.status(target, view)).await?,
             Command::Use { target, node } => self.switch(target, node, view).await?,
             Command::New => self.renew(view).await?,
-            Command::Nodes => view.say(&tables::nodes(&self.edge.nodes().await?, crate::VERSION, paint)),
+            Command::Nodes => view.say(&tables::nodes(&self.edge.nodes().await?, crate::VERSION, now, paint)),
             Command::Runs => {
-                view.say(&tables::runs(
-                    &self.edge.runs(RUNS_LISTED, None).await?,
-                    now,
-                    paint,
-                    Stream::Out.columns(),
-                ));
+                let runs =
+                    self.edge.runs(RunsQuery { limit: RUNS_LISTED, before: None, brief: true }).await?;
+                let runs: Vec<_> = runs.into_iter().map(|run| run.value).collect();
+                view.say(&tables::runs(&runs, now, paint, Stream::Out.columns()));
             }
             Command::Help => self.printer.out(command::help()),
         }
@@ -139,7 +137,8 @@ impl Console<'_> {
         };
         let run = self.edge.submit(request, None).await?.run;
 
-        let (adapter, model) = run.target.split_once('/').unwrap_or(("", &run.target));
+        let name = TargetName::parse(&run.target);
+        let TargetName { adapter, model } = name.unwrap_or(TargetName { adapter: "", model: &run.target });
         let only_node =
             found.offers.first().filter(|_| found.offers.len() == 1).map(|(node, _)| node.as_str());
         let node = run.node.as_deref().or(only_node).unwrap_or("any");
@@ -165,13 +164,17 @@ impl Console<'_> {
     async fn status(&self, target: Option<&str>, view: &mut View) -> Outcome {
         let found = self.await_node(target, STATUS_NODE_WAIT, view).await?;
         for (node, target) in &found.offers {
-            sent(view, &format!("command=status node={node} target={}", targets::model(&target.name)));
+            sent(view, &format!("command=status node={node} target={}", TargetName::model_of(&target.name)));
         }
         let node = self.node.clone().filter(|_| target.is_none());
         let query = UsageQuery { target: Some(found.target), node, refresh: true };
         for account in view.during("the quota", self.edge.usage(query)).await? {
             view.node = Some(account.node.clone());
-            view.say(&format!("{} target={}", view.label("status"), line(targets::model(&account.target))));
+            view.say(&format!(
+                "{} target={}",
+                view.label("status"),
+                line(TargetName::model_of(&account.target))
+            ));
             view.say(&quota::lines(&account, self.host.clock.wall(), &jiff::tz::TimeZone::system()));
         }
         Ok(())

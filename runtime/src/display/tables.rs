@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::text::{self, line};
 use super::{Paint, Table};
-use crate::domain::{NodeStatus, Run, State, Target, TokenUsage};
+use crate::domain::{NodeStatus, Rest, Run, State, Target, TokenUsage};
 
 const PROMPT_COLUMNS_MIN: usize = 12;
 const PROMPT_COLUMNS_PIPED: usize = 60;
@@ -77,7 +77,7 @@ fn state(state: State, paint: Paint) -> String {
 }
 
 /// `edge_version` is the build that each node's is compared with.
-pub fn nodes(nodes: &[NodeStatus], edge_version: &str, paint: Paint) -> String {
+pub fn nodes(nodes: &[NodeStatus], edge_version: &str, now: Timestamp, paint: Paint) -> String {
     if nodes.is_empty() {
         return "No nodes yet. `iop add-node ALIAS` adds one.\n".to_owned();
     }
@@ -86,7 +86,7 @@ pub fn nodes(nodes: &[NodeStatus], edge_version: &str, paint: Paint) -> String {
     for node in nodes {
         let differs = node.version.as_ref().is_some_and(|version| version != edge_version);
         let build = node.version.as_deref().map_or("-".to_owned(), line);
-        let mut targets = node.targets.iter().map(|it| target(it, paint));
+        let mut targets = node.targets.iter().map(|it| target(it, node, paint));
         table.push([
             line(&node.alias),
             if node.online { paint.good("online") } else { paint.bad("offline") },
@@ -98,21 +98,40 @@ pub fn nodes(nodes: &[NodeStatus], edge_version: &str, paint: Paint) -> String {
             table.push([String::new(), String::new(), String::new(), String::new(), target])
         });
         any_differs |= differs;
-        if let Some(error) = &node.error {
-            errors += &format!("{}: {}\n", paint.bad(line(&node.alias)), text::safe(error.trim_end()));
+        for (subject, trouble) in troubles(node, now) {
+            errors += &format!("{}: {}\n", paint.bad(line(&subject)), text::safe(trouble.trim_end()));
         }
     }
     let footnote = paint.warn(format!("* differs from the edge's build, {}", line(edge_version))) + "\n";
     table.render() + if any_differs { &footnote } else { "" } + &errors
 }
 
-fn target(target: &Target, paint: Paint) -> String {
+/// What is wrong with the node and with its accounts, each with its subject.
+fn troubles(node: &NodeStatus, now: Timestamp) -> impl Iterator<Item = (String, String)> {
+    let account = |target: &str| format!("{target} on {}", node.alias);
+    let broken = node.targets.iter().filter_map(move |it| Some((account(&it.name), it.error.clone()?)));
+    let resting = node.resting.iter().map(move |Rest { target, until, reason }| {
+        let trial = match until.duration_since(now).try_into() {
+            Ok(wait) if *until > now => format!("in {}", text::duration(wait)),
+            _ => "with the next run".to_owned(),
+        };
+        (account(target), format!("keeps failing, and is tried again {trial}: {reason}"))
+    });
+    node.error.iter().map(|error| (node.alias.clone(), error.clone())).chain(broken).chain(resting)
+}
+
+fn target(target: &Target, node: &NodeStatus, paint: Paint) -> String {
     let mut shown = line(&target.name);
     if let Some(version) = &target.cli_version {
         shown += &paint.dim(format!(" {}", line(version)));
     }
     if let Some(serves) = &target.serves {
         shown += &paint.dim(format!(" (serves {})", line(serves)));
+    }
+    if target.error.is_some() {
+        shown += &paint.bad(" broken");
+    } else if node.resting.iter().any(|rest| rest.target == target.name) {
+        shown += &paint.warn(" resting");
     }
     shown
 }
@@ -134,9 +153,15 @@ mod tests {
                 ..Target::default()
             }],
             error: None,
+            resting: Vec::new(),
         };
         let broken =
             NodeStatus { online: false, error: Some("no\x1b[2J".into()), ..node("책상\x07", "0.1 (old)") };
-        insta::assert_snapshot!(nodes(&[node("desk", "0.1 (new)"), broken], "0.1 (new)", Paint::default()));
+        insta::assert_snapshot!(nodes(
+            &[node("desk", "0.1 (new)"), broken],
+            "0.1 (new)",
+            Timestamp::UNIX_EPOCH,
+            Paint::default()
+        ));
     }
 }

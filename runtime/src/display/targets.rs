@@ -1,18 +1,15 @@
 //! Which target a person means.
 
-use crate::domain::{NodeStatus, Target};
+use crate::domain::{NodeStatus, Target, TargetName};
 
 /// `name` is `adapter/model`, or the model alone.
 pub fn is_named(target: &Target, name: &str) -> bool {
-    target.answers_to(name) || std::iter::once(&target.name).chain(&target.serves).any(|it| model(it) == name)
+    target.answers_to(name)
+        || std::iter::once(&target.name).chain(&target.serves).any(|it| TargetName::model_of(it) == name)
 }
 
 pub fn is_mock(target: &str) -> bool {
-    target.starts_with("mock/")
-}
-
-pub fn model(target: &str) -> &str {
-    target.split_once('/').map_or(target, |(_, model)| model)
+    TargetName::has_adapter(target, "mock")
 }
 
 /// The target for a prompt that names none: the first that can take it, the mock last of all.
@@ -22,7 +19,7 @@ pub fn default<'a>(nodes: &'a [NodeStatus], node: Option<&str>, agentic: bool) -
     let nodes = nodes.iter().filter(|it| node.is_none_or(|alias| it.alias == alias));
     let offers = nodes.flat_map(|node| node.targets.iter().map(move |target| (node, target)));
     let rank = |(node, target): &(&NodeStatus, &Target)| {
-        (is_mock(&target.name), !agentic && !target.abilities.chat, !node.online)
+        (is_mock(&target.name), target.error.is_some(), !agentic && !target.abilities.chat, !node.online)
     };
     offers.min_by_key(rank).map(|(_, target)| target)
 }

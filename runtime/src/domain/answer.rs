@@ -2,27 +2,40 @@
 
 use super::{Body, Finish};
 
-/// The deltas since the last reset, tool call or tool result.
+/// The deltas since the last reset, tool call or tool result, gathered in a `Text`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Answer {
-    text: String,
+pub struct Answer<Text = String> {
+    text: Text,
     /// A tool was used after `text`, so the next delta replaces it.
     before_tool: bool,
 }
 
-impl Answer {
-    pub fn apply(&mut self, body: &Body) {
+impl<Text: Default> Answer<Text> {
+    pub fn apply_with(&mut self, body: &Body, append: impl FnOnce(&mut Text, &str)) {
         match body {
             Body::Delta { text } => {
                 if std::mem::take(&mut self.before_tool) {
-                    self.text.clear();
+                    self.text = Text::default();
                 }
-                self.text.push_str(text);
+                append(&mut self.text, text);
             }
-            Body::Reset if !self.before_tool => self.text.clear(),
+            Body::Reset if !self.before_tool => self.text = Text::default(),
             Body::ToolCall { .. } | Body::ToolResult { .. } => self.before_tool = true,
             _ => {}
         }
+    }
+
+    /// The text so far or, given how the run finished, its answer. What was said before a tool ran
+    /// is no answer, unless the call itself ends the run.
+    pub fn text(&self, finish: Option<Finish>) -> Option<&Text> {
+        let is_withdrawn = self.before_tool && finish.is_some_and(|finish| finish != Finish::ToolCalls);
+        (!is_withdrawn).then_some(&self.text)
+    }
+}
+
+impl Answer {
+    pub fn apply(&mut self, body: &Body) {
+        self.apply_with(body, String::push_str);
     }
 
     /// The text that an open or failed run has got to.
@@ -30,10 +43,9 @@ impl Answer {
         &self.text
     }
 
-    /// The text if the run completed now. What was said before a tool ran is no answer, unless the
-    /// call itself ends the run.
+    /// The text if the run completed now.
     pub fn completed(&self, finish: Finish) -> &str {
-        if self.before_tool && finish != Finish::ToolCalls { "" } else { &self.text }
+        self.text(Some(finish)).map_or("", String::as_str)
     }
 }
 

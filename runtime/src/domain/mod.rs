@@ -4,6 +4,8 @@
 //! [`crate::usage`], which skip a new field but not a new variant.
 
 mod answer;
+pub mod bodies;
+mod change;
 mod event;
 mod failure;
 mod json;
@@ -13,12 +15,13 @@ mod target;
 pub mod usage;
 
 pub use answer::Answer;
+pub use change::{ApprovalState, Change, News, NodeState};
 pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
 pub use failure::{ErrorCode, ErrorKind, Failure};
 pub use json::{RawJson, is_too_deep};
 pub use needs::{Needs, Unsupported};
 pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
-pub use target::{Abilities, Approvals, Capability, NodeStatus, Target, TargetName};
+pub use target::{Abilities, Approvals, Capability, NodeStatus, Rest, Target, TargetName};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -124,5 +127,12 @@ impl Run {
             ended_at: None,
             waiting_for: None,
         }
+    }
+
+    /// What a table needs: no text or metadata, and only the start of the prompt.
+    pub(crate) fn brief(self) -> Self {
+        const PROMPT_BYTES: usize = 1024;
+        let prompt = self.prompt[..self.prompt.floor_char_boundary(PROMPT_BYTES)].to_owned();
+        Self { prompt, text: String::new(), metadata: None, ..self }
     }
 }

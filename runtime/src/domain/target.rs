@@ -1,5 +1,6 @@
 //! What a node offers.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// A target's name, which is `adapter/model`.
@@ -109,4 +110,16 @@ pub struct NodeStatus {
     /// Why the node's last start failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resting: Vec<Rest>,
+}
+
+/// An account that keeps failing, and so gets no run that a sound one could take.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rest {
+    pub target: String,
+    /// When it is next tried.
+    pub until: Timestamp,
+    /// Its latest failure.
+    pub reason: String,
 }

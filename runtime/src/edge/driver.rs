@@ -1,21 +1,25 @@
-//! The loop that feeds the edge's core: take what waits, commit it as one, and only then speak.
+//! The loop that feeds the edge's core. It takes all that waits as one batch, looks up what the batch
+//! needs, steps the core, commits once for the whole batch, and only then tells anyone.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, error, warn};
+use tracing::{debug, error, info, warn};
 
-use super::core::{Core, Effects, LinkId};
-use super::events::Tails;
-use super::{Refusal, Stats};
+use super::Refusal;
+use super::command::{Accepted, Caller, Command, HeldReply, NodeAnswer, Query, Stats, answer};
+use super::core::{Core, Effects, LinkId, Question, Submission};
+use super::live::LiveRuns;
 use crate::config::EdgeConfig;
 use crate::domain::{Body, Event, RunId};
 use crate::host::{Host, Now};
-use crate::store::StoreError;
-use crate::store::edge::{AccountId, EdgeStore, Write};
+use crate::store::edge::{Abridged, Found, Lookup, Store, Write};
+use crate::store::{CommitError, StoreError};
 use crate::timers::sleep_until;
 use crate::wire::{FromEdge, FromNode, Hello};
 
@@ -36,170 +40,371 @@ pub enum Message {
     },
     Frame(LinkId, FromNode),
     Disconnected(LinkId),
-    /// A client's call. What it returns is called once the batch is committed, or has failed.
-    Ask(Call),
+    Command(Caller, Command),
 }
 
-type Call = Box<dyn FnOnce(&mut Desk, Now) -> Reply + Send>;
-type Reply = Box<dyn FnOnce(Result<(), Refusal>) + Send>;
-
-/// What a client's call may use.
-pub struct Desk {
-    pub core: Core,
-    pub store: EdgeStore,
-    /// Dropped when the account's probe ends.
-    pub probe_waiters: BTreeMap<AccountId, Vec<oneshot::Sender<()>>>,
-    pub stats: Stats,
+/// The other ends of the driver's channels.
+pub struct Channels {
+    pub mailbox: Mailbox,
+    pub queries: mpsc::Sender<Query>,
+    pub live_runs: LiveRuns,
+    /// The number of the feed's newest change.
+    pub last_change: watch::Receiver<u64>,
+    /// Why the store could not be used, until a commit has succeeded again.
+    pub store_failure: watch::Receiver<Option<String>>,
 }
 
 pub struct Driver {
     host: Host,
     config: EdgeConfig,
-    desk: Desk,
+    core: Core,
+    store: Box<dyn Store>,
     links: BTreeMap<LinkId, mpsc::UnboundedSender<FromEdge>>,
-    tails: Tails,
+    waiters: BTreeMap<Question, Vec<oneshot::Sender<bool>>>,
+    stats: Stats,
     prune_at: Option<Instant>,
+    live_runs: LiveRuns,
+    last_change: watch::Sender<u64>,
+    store_failure: watch::Sender<Option<String>>,
+    queries: mpsc::Receiver<Query>,
     /// Last, so that whoever sees it closed finds the store closed too.
     messages: mpsc::Receiver<Message>,
 }
 
 impl Driver {
-    pub async fn restore(
+    pub async fn start(
         host: Host,
         config: EdgeConfig,
-        store: EdgeStore,
-    ) -> Result<(Self, Mailbox), StoreError> {
+        store: Box<dyn Store>,
+    ) -> Result<(Self, Channels), StoreError> {
+        let snapshot = store.snapshot().await?;
         let now = host.clock.now();
-        let core = Core::restore(now, &config, store.snapshot().await?);
-        let tails = Tails::new();
-        tails.reset(core.open_runs());
         let (mailbox, messages) = mpsc::channel(BATCH_MAX);
-        let desk = Desk { core, store, probe_waiters: BTreeMap::new(), stats: Stats::default() };
-        let prune_at = config.keep_runs.map(|_| now.mono);
-        Ok((Self { host, config, desk, links: BTreeMap::new(), tails, prune_at, messages }, mailbox))
-    }
-
-    pub fn tails(&self) -> Tails {
-        self.tails.clone()
+        let (ask, queries) = mpsc::channel(BATCH_MAX);
+        let driver = Self {
+            last_change: watch::Sender::new(snapshot.last_change),
+            live_runs: LiveRuns::new(&snapshot),
+            core: Core::restore(now, &config, snapshot),
+            prune_at: config.keep_runs.map(|_| now.mono),
+            links: BTreeMap::new(),
+            waiters: BTreeMap::new(),
+            stats: Stats::default(),
+            store_failure: watch::Sender::new(None),
+            host,
+            config,
+            store,
+            queries,
+            messages,
+        };
+        let channels = Channels {
+            mailbox,
+            queries: ask,
+            live_runs: driver.live_runs.clone(),
+            last_change: driver.last_change.subscribe(),
+            store_failure: driver.store_failure.subscribe(),
+        };
+        Ok((driver, channels))
     }
 
     pub async fn run(mut self, shutdown: CancellationToken) {
         let mut batch = Vec::new();
         while !shutdown.is_cancelled() {
-            if let Err(error) = self.turn(batch.drain(..)).await {
-                shutdown.run_until_cancelled(self.recover(error)).await;
+            let stepped = self.step(std::mem::take(&mut batch)).await;
+            if stepped.is_err() {
+                shutdown.run_until_cancelled(self.recover()).await;
             }
             self.prune_if_due().await;
-            let wake_at = self.desk.core.wake_at().into_iter().chain(self.prune_at).min();
-            tokio::select! {
-                biased;
-                () = shutdown.cancelled() => {}
-                _ = self.messages.recv_many(&mut batch, BATCH_MAX) => {}
-                () = sleep_until(wake_at) => {}
-            }
+            // A store that has failed is tried again even if nothing comes, so that health recovers.
+            let retry_at = stepped.is_err().then(Instant::now);
+            shutdown.run_until_cancelled(self.receive(&mut batch, retry_at)).await;
         }
-        self.tails.close();
+        self.live_runs.close();
     }
 
-    async fn turn(&mut self, batch: impl Iterator<Item = Message>) -> Result<(), StoreError> {
-        let now = self.host.clock.now();
-        let replies: Vec<_> = batch.filter_map(|message| self.handle(now, message)).collect();
-        let Effects { mut writes, frames, probed } = self.desk.core.effects(now);
-        for write in &writes {
-            if let Write::Accept { run, .. } = write {
-                self.tails.open(run.clone());
+    /// Waits for messages or a timer. The core is now just what is stored, so queries may see it.
+    async fn receive(&mut self, batch: &mut Vec<Message>, retry_at: Option<Instant>) {
+        let wake_at = [self.core.wake_at(), self.prune_at, retry_at].into_iter().flatten().min();
+        // Those that wait go first, since a busy edge always has messages.
+        for _ in 0..self.queries.len() {
+            if let Ok(query) = self.queries.try_recv() {
+                self.serve(query);
             }
         }
-        if !writes.is_empty() {
-            writes = match self.desk.store.commit(writes).await {
-                Ok(writes) => writes,
-                Err(error) => {
-                    replies.into_iter().for_each(|reply| reply(Err(Refusal::from(&error))));
-                    return Err(error);
-                }
-            };
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.messages.recv_many(batch, BATCH_MAX) => return,
+                () = sleep_until(wake_at) => return,
+                Some(query) = self.queries.recv() => self.serve(query),
+            }
         }
-        self.desk.core.committed();
+    }
+
+    async fn step(&mut self, mut batch: Vec<Message>) -> Result<(), CommitError> {
+        let found = self.look_up(&mut batch).await;
+        let now = self.host.clock.now();
+        let replies: Vec<_> =
+            batch.into_iter().filter_map(|message| self.handle(now, message, &found)).collect();
+        let Effects { writes, frames, answers } = self.core.effects(now);
+
+        let writes = match self.commit(writes).await {
+            Ok(writes) => writes,
+            Err(error) => {
+                self.note_failure("write", &error);
+                replies.into_iter().for_each(|reply| reply.send(Err(Refusal::from(&error))));
+                return Err(error);
+            }
+        };
+        self.core.committed();
 
         // Readers first: someone waits for these events, and nobody for their acknowledgement.
         self.publish(writes);
         self.send(frames);
-        probed.iter().for_each(|account| drop(self.desk.probe_waiters.remove(account)));
-        replies.into_iter().for_each(|reply| reply(Ok(())));
+        for (question, answer) in answers {
+            for waiter in self.waiters.remove(&question).unwrap_or_default() {
+                waiter.send(answer).ok();
+            }
+        }
+        replies.into_iter().for_each(|reply| reply.send(Ok(())));
         Ok(())
     }
 
-    fn handle(&mut self, now: Now, message: Message) -> Option<Reply> {
-        let core = &mut self.desk.core;
+    /// If the store cannot be read, the batch's commands are refused, and the rest of it goes on.
+    async fn look_up(&mut self, batch: &mut Vec<Message>) -> Found {
+        let mut lookup = Lookup::default();
+        for message in &*batch {
+            if let Message::Command(_, command) = message {
+                command.add_to(&mut lookup);
+            }
+        }
+        if lookup == Lookup::default() {
+            return Found::default();
+        }
+        self.store.lookup(lookup).await.unwrap_or_else(|error| {
+            warn!("cannot read the edge's store: {error}");
+            let commands = batch.extract_if(.., |message| matches!(message, Message::Command(..)));
+            commands.for_each(|message| refuse(message, &error));
+            Found::default()
+        })
+    }
+
+    fn handle(&mut self, now: Now, message: Message, found: &Found) -> Option<Box<dyn HeldReply>> {
         match message {
             Message::Hello { link, hello, loopback, outbox, verdict } => {
                 self.links.insert(link, outbox);
-                verdict.send(core.hello(now, link, hello, loopback)).ok();
+                verdict.send(self.core.hello(now, link, hello, loopback)).ok();
             }
-            Message::Frame(link, frame) => core.frame(now, link, frame),
-            Message::Disconnected(link) => core.disconnected(now, link),
-            Message::Ask(ask) => return Some(ask(&mut self.desk, now)),
+            Message::Frame(link, frame) => self.core.frame(now, link, frame),
+            Message::Disconnected(link) => self.core.disconnected(now, link),
+            Message::Command(caller, command) => {
+                debug!(?caller, "{}", command.name());
+                return self.carry_out(now, command, found);
+            }
         }
         None
     }
 
+    fn carry_out(&mut self, now: Now, command: Command, found: &Found) -> Option<Box<dyn HeldReply>> {
+        let core = &mut self.core;
+        Some(match command {
+            Command::Submit { submission, reply } => Box::new((reply, self.submit(now, *submission, found))),
+            Command::Cancel { run, reply } => {
+                core.cancel(now, &run);
+                Box::new((reply, Ok(core.view(now, &run))))
+            }
+            Command::Approve { run, approval, allow, reply } => {
+                let asked = core.approve(&run, &approval, allow);
+                Box::new((reply, asked.map(|question| Some(self.await_answer(question?)))))
+            }
+            Command::AddNode { alias, token, reply } => Box::new((reply, core.add_node(now, &alias, &token))),
+            Command::RemoveNode { alias, reply } => Box::new((reply, core.remove_node(now, &alias))),
+            Command::CompareFolder { conversation, cwd, reply } => {
+                let asked = core.compare_folder(&conversation, found.conversations.get(&conversation), cwd);
+                Box::new((reply, Ok(asked.map(|question| self.await_answer(question)))))
+            }
+            Command::ResolveTarget { name, node, reply } => {
+                Box::new((reply, core.full_target_name(&name, node.as_deref())))
+            }
+            Command::Probe { query, reply } => {
+                let accounts = core.probe(now, &query).map(|accounts| {
+                    let awaited = accounts.into_iter().map(|(id, is_probed)| {
+                        (id.clone(), is_probed.then(|| self.await_answer(Question::Probe(id))))
+                    });
+                    awaited.collect()
+                });
+                // It stores nothing, so the quota can be read while commits fail.
+                answer(reply, accounts);
+                return None;
+            }
+        })
+    }
+
+    fn submit(&mut self, now: Now, submission: Submission, found: &Found) -> Result<Accepted, Refusal> {
+        let (new_id, key) = (submission.id.clone(), submission.key.clone());
+        let id = self.core.submit(now, submission, found)?;
+        let created = id == new_id;
+        let has_key = key.is_some_and(|key| !created || self.core.is_storing_key(&key));
+        Ok(Accepted { open: self.core.view(now, &id), id, created, has_key })
+    }
+
+    fn await_answer(&mut self, question: Question) -> NodeAnswer {
+        // A node may never answer, so those who have stopped waiting are forgotten here.
+        self.waiters.retain(|_, waiters| waiters.iter().any(|waiter| !waiter.is_closed()));
+        let (waiter, answer) = oneshot::channel();
+        self.waiters.entry(question).or_default().push(waiter);
+        answer
+    }
+
+    fn serve(&self, query: Query) {
+        let (core, now) = (&self.core, self.host.clock.now());
+        match query {
+            Query::Runs { ids, reply } => {
+                answer(reply, Ok(ids.iter().map(|id| core.view(now, id)).collect()))
+            }
+            Query::Nodes { reply } => answer(reply, Ok(core.nodes(now))),
+            Query::Usage { accounts, reply } => {
+                answer(reply, Ok(accounts.iter().filter_map(|id| core.usage(now, id)).collect()));
+            }
+            Query::Stats { reply } => {
+                let (queued, running) = core.load();
+                answer(reply, Ok(Stats { queued, running, ..self.stats.clone() }));
+            }
+        }
+    }
+
+    /// Gives the writes back.
+    async fn commit(&mut self, writes: Vec<Write>) -> Result<Vec<Write>, CommitError> {
+        let has_failed = self.store_failure.borrow().is_some();
+        if writes.is_empty() && !has_failed {
+            return Ok(writes);
+        }
+        for write in &writes {
+            if let Write::Accept { run, .. } = write {
+                self.live_runs.open(run.clone());
+            }
+        }
+        let writes = Arc::new(writes);
+        self.store.commit(writes.clone()).await?;
+        if has_failed {
+            info!("the edge's store works again");
+            self.store_failure.send_replace(None);
+        }
+        Ok(Arc::unwrap_or_clone(writes))
+    }
+
     fn send(&mut self, frames: Vec<(LinkId, Option<FromEdge>)>) {
         for (link, frame) in frames {
-            match frame {
-                Some(frame) => drop(self.links.get(&link).and_then(|outbox| outbox.send(frame).ok())),
-                None => drop(self.links.remove(&link)),
+            match (frame, self.links.get(&link)) {
+                (Some(frame), Some(outbox)) => {
+                    outbox.send(frame).ok();
+                }
+                _ => {
+                    self.links.remove(&link);
+                }
             }
         }
     }
 
     fn publish(&mut self, writes: Vec<Write>) {
-        let mut by_run = BTreeMap::<RunId, Vec<Event>>::new();
+        let mut by_run = BTreeMap::<RunId, Abridged<Vec<Event>>>::new();
         for write in writes {
-            let event = match write {
-                Write::Event(event) => event,
+            let (event, long_text) = match write {
+                Write::Event(event) => (event, None),
                 Write::End { mut event, text: answer } => {
-                    if let Body::Complete { text, .. } = &mut event.body {
-                        *text = answer;
+                    *self.stats.ended.entry(event.body.state()).or_default() += 1;
+                    match &mut event.body {
+                        Body::Complete { text, .. } => {
+                            *text = answer.value;
+                            (event, answer.long_text)
+                        }
+                        _ => (event, None),
                     }
-                    *self.desk.stats.ended.entry(event.body.state()).or_default() += 1;
-                    event
+                }
+                Write::Change(change) => {
+                    self.last_change.send_replace(change.seq);
+                    continue;
                 }
                 _ => continue,
             };
-            self.desk.stats.events += 1;
-            by_run.entry(event.run.clone()).or_default().push(event);
+            self.stats.events += 1;
+            let events = by_run.entry(event.run.clone()).or_default();
+            events.value.push(event);
+            events.long_text = long_text;
         }
-        by_run.into_iter().for_each(|(id, events)| self.tails.publish(&id, events));
+        by_run.into_iter().for_each(|(id, events)| self.live_runs.publish(&id, events));
     }
 
     /// The core is ahead of the store, so the edge starts again from the store, as after a crash.
     /// Nodes dial again, and send what was not acknowledged.
-    async fn recover(&mut self, error: StoreError) {
+    async fn recover(&mut self) {
         debug!(path = "edge commit failed");
-        error!("cannot write the edge's store: {error}; new runs are refused until its disk is mended");
-        self.desk.stats.store_failures += 1;
-        self.links.clear();
-        self.desk.probe_waiters.clear();
+        self.waiters.clear();
+        let now = self.host.clock.now();
+        for link in std::mem::take(&mut self.links).into_keys() {
+            self.core.disconnected(now, link);
+        }
+        let snapshot = loop {
+            let error = match self.store.snapshot().await {
+                Ok(snapshot) => break snapshot,
+                Err(error) => error,
+            };
+            self.note_failure("read", &error);
+            self.pause(Some(&error)).await;
+        };
+        self.last_change.send_replace(snapshot.last_change);
+        self.live_runs.reset(&snapshot);
+        self.core = Core::restore(self.host.clock.now(), &self.config, snapshot);
+        self.pause(None).await;
+    }
+
+    /// Gives a failing store some time, and answers queries meanwhile. While it is `unreadable` the
+    /// core holds runs that may never have been stored, so nothing is told of those.
+    async fn pause(&mut self, unreadable: Option<&StoreError>) {
+        let mut delay = pin!(sleep(RETRY_DELAY));
         loop {
-            sleep(RETRY_DELAY).await;
-            match self.desk.store.snapshot().await {
-                Ok(snapshot) => {
-                    self.desk.core = Core::restore(self.host.clock.now(), &self.config, snapshot);
-                    return self.tails.reset(self.desk.core.open_runs());
+            tokio::select! {
+                biased;
+                () = &mut delay => return,
+                Some(query) = self.queries.recv() => match (query, unreadable) {
+                    (Query::Runs { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
+                    (query, _) => self.serve(query),
+                },
+                Some(message) = self.messages.recv(), if unreadable.is_some() => {
+                    refuse(message, unreadable.expect("the branch is guarded"));
                 }
-                Err(error) => warn!("cannot read the edge's store: {error}"),
             }
+        }
+    }
+
+    /// The log has each failure once, and not at every try.
+    fn note_failure(&mut self, verb: &str, error: &impl std::fmt::Display) {
+        self.stats.store_failures += 1;
+        let failure = Some(format!("cannot {verb} the edge's store: {error}"));
+        if self.store_failure.send_replace(failure.clone()) != failure {
+            let folder = self.config.data_dir.display();
+            error!(
+                "cannot {verb} the edge's store in {folder}: {error}; new runs are refused until it is mended"
+            );
         }
     }
 
     async fn prune_if_due(&mut self) {
         let now = self.host.clock.now();
-        let Some(keep) = self.config.keep_runs.filter(|_| self.prune_at <= Some(now.mono)) else { return };
+        let (Some(keep), Some(due)) = (self.config.keep_runs, self.prune_at) else { return };
+        if due > now.mono {
+            return;
+        }
         let cutoff = now.wall.checked_sub(keep).unwrap_or(jiff::Timestamp::MIN);
-        let pruned =
-            self.desk.store.prune(cutoff).await.inspect_err(|error| warn!("cannot delete old runs: {error}"));
-        if pruned.unwrap_or(0) == 0 {
+        let pruned = self.store.prune(cutoff).await;
+        if !pruned.inspect_err(|error| warn!("cannot delete old runs: {error}")).unwrap_or(false) {
             self.prune_at = Some(now.mono + PRUNE_INTERVAL);
         }
+    }
+}
+
+/// Any other message is dropped, which for a node's `Hello` closes its link.
+fn refuse(message: Message, error: &StoreError) {
+    if let Message::Command(_, command) = message {
+        command.refuse(error.into());
     }
 }

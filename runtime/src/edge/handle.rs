@@ -1,58 +1,45 @@
 //! The one handle to the edge, which the console and the API share.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::core::Submission;
-use super::driver::{Desk, Mailbox, Message};
-use super::events::{Events, Tails};
+use super::command::{Accepted, Caller, Command, NodeAnswer, Query, Reply, Stats};
+use super::core::{Submission, UsageQuery};
+use super::driver::{Channels, Message};
+use super::readers::{Changes, Events, TextReader};
 use super::{Refusal, RefusalKind};
 use crate::config::{EdgeAccess, Secret};
 use crate::domain::usage::AccountUsage;
-use crate::domain::{NodeStatus, Request, Run, RunId, State};
-use crate::host::{Host, Now};
+use crate::domain::{Event, NodeStatus, Request, Run, RunId};
+use crate::host::Host;
 use crate::limits::RUNS_PAGE_MAX;
-use crate::store::edge::Reader;
+use crate::store::edge::{Abridged, History, RUNS_PAGE_BYTES, RunsQuery, TextSpan};
+
+/// How long a reply waits for a word from a node that is online.
+const NODE_ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Submitted {
     pub run: Run,
+    /// Where the run's text is, if an earlier run is meant and its text is long.
+    pub long_text: Option<TextSpan>,
     /// False where the idempotency key named an earlier run.
     pub created: bool,
     /// The idempotency key names this run from now on.
     pub has_key: bool,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct UsageQuery {
-    pub target: Option<String>,
-    pub node: Option<String>,
-    /// Probe even the accounts whose reading is under a minute old.
-    pub refresh: bool,
-}
-
-/// Counts since the edge started, and what is open now.
-#[derive(Clone, Debug, Default)]
-pub struct Stats {
-    pub queued: usize,
-    pub running: usize,
-    pub ended: BTreeMap<State, u64>,
-    pub events: u64,
-    pub store_failures: u64,
-}
-
 /// Its futures are safe to drop, though what they asked for may then still happen.
 #[derive(Clone)]
-pub struct Edge(Arc<Shared>);
+pub struct Edge(Arc<Shared>, Caller);
 
 pub(super) struct Shared {
     pub host: Host,
-    pub mailbox: Mailbox,
-    pub reader: Reader,
-    pub tails: Tails,
+    pub driver: Channels,
+    pub history: Arc<dyn History>,
     pub address: SocketAddr,
     pub advertised: String,
     pub pin: [u8; 32],
@@ -60,7 +47,12 @@ pub(super) struct Shared {
 
 impl Edge {
     pub(super) fn new(shared: Shared) -> Self {
-        Self(Arc::new(shared))
+        Self(Arc::new(shared), Caller::Console)
+    }
+
+    /// The same edge, whose commands are then this caller's.
+    pub fn for_caller(&self, caller: Caller) -> Self {
+        Self(self.0.clone(), caller)
     }
 
     /// Where nodes dial.
@@ -75,100 +67,144 @@ impl Edge {
 
     /// Returns once `shutdown` has fired and the store is closed.
     pub async fn stopped(&self) {
-        self.0.mailbox.closed().await;
+        self.0.driver.mailbox.closed().await;
+    }
+
+    /// Fails while the edge could not store a run.
+    pub async fn check_health(&self) -> Result<(), Refusal> {
+        if let Some(failure) = self.0.driver.store_failure.borrow().clone() {
+            return Err(RefusalKind::Unavailable.because(failure).advise("check its disk"));
+        }
+        Ok(self.0.history.check().await?)
     }
 
     /// Returns once the run is stored. Its `target` is then the full name, and `node` is set if it was dispatched.
     pub async fn submit(&self, request: Request, key: Option<String>) -> Result<Submitted, Refusal> {
-        let id = self.new_id();
-        let (id, created, has_key, open) = self
-            .ask(move |Desk { core, store, .. }, now| {
-                let earlier = key.as_deref().map(|key| store.run_with_key(key)).transpose()?.flatten();
-                let conversation = request.conversation.as_deref().map(|name| store.conversation(name));
-                let conversation = conversation.transpose()?.flatten();
-                let run = core.submit(
-                    now,
-                    Submission { id: id.clone(), request, key: key.clone(), earlier, conversation },
-                )?;
-                let has_key = key.is_some_and(|key| run != id || core.is_storing_key(&key));
-                Ok((run.clone(), run == id, has_key, core.view(now, &run)))
-            })
-            .await?;
-        Ok(Submitted { run: self.or_stored(&id, open).await?, created, has_key })
+        let submit = async |request, is_same_folder| {
+            let submission =
+                Box::new(Submission { id: self.new_id(), request, key: key.clone(), is_same_folder });
+            self.command(|reply| Command::Submit { submission, reply }).await
+        };
+        let Accepted { id, created, has_key, open } =
+            match (request.conversation.clone(), request.cwd.clone()) {
+                // Only the node knows whether two paths are one folder.
+                (Some(conversation), Some(cwd)) => match submit(request.clone(), false).await {
+                    Err(refusal) if refusal.field == Some("cwd") => {
+                        let asked =
+                            self.command(|reply| Command::CompareFolder { conversation, cwd, reply }).await?;
+                        if node_says(asked).await != Some(true) {
+                            return Err(refusal);
+                        }
+                        submit(request, true).await?
+                    }
+                    accepted => accepted?,
+                },
+                _ => submit(request, false).await?,
+            };
+        // The run is stored by now, so a failure to read it back must not say that it is not.
+        let unread = |refusal: Refusal| {
+            let cause = format!("run {id} is stored, but {}", refusal.cause);
+            RefusalKind::OutcomeUnknown.because(cause).advise(format!("see `iop show {id}`"))
+        };
+        let Abridged { value: run, long_text } = self.or_stored(&id, open).await.map_err(unread)?;
+        Ok(Submitted { run, long_text, created, has_key })
     }
 
-    /// The newest run of this very request that is open, or has ended within `look_back`.
+    /// The newest run of this very request that is open, or has ended within `look_back`. It comes
+    /// without a long text.
     pub(crate) async fn latest_run_of(
         &self,
         mut request: Request,
         look_back: Duration,
     ) -> Result<Option<Run>, Refusal> {
-        let (request, since) = self
-            .ask(move |Desk { core, .. }, now| {
-                request.target = core.full_target_name(&request.target, request.node.as_deref())?;
-                Ok((request, now.wall.checked_sub(look_back).unwrap_or(jiff::Timestamp::MIN)))
-            })
-            .await?;
-        Ok(self.0.reader.latest_run_of(request, since).await?)
+        let (name, node) = (request.target, request.node.clone());
+        request.target = self.command(|reply| Command::ResolveTarget { name, node, reply }).await?;
+        let since = self.0.host.clock.wall().checked_sub(look_back).unwrap_or(jiff::Timestamp::MIN);
+        let Some(id) = self.0.history.latest_run_of(request, since).await? else { return Ok(None) };
+        Ok(self.0.history.run(&id).await?.map(|run| run.value))
     }
 
-    pub async fn run(&self, id: &RunId) -> Result<Run, Refusal> {
-        let open = if self.0.tails.is_open(id)? {
-            self.views(vec![id.clone()]).await?.pop().flatten()
-        } else {
-            None
+    pub async fn run(&self, id: &RunId) -> Result<Abridged<Run>, Refusal> {
+        let open = match self.0.driver.live_runs.follow(id)? {
+            Some(_) => {
+                self.query(|reply| Query::Runs { ids: vec![id.clone()], reply }).await?.pop().flatten()
+            }
+            None => None,
         };
         self.or_stored(id, open).await
     }
 
     /// Waits for the run's ending.
-    pub async fn ended(&self, id: &RunId) -> Result<Run, Refusal> {
-        self.0.tails.closed(id).await?;
+    pub async fn ended(&self, id: &RunId) -> Result<Abridged<Run>, Refusal> {
+        self.0.driver.live_runs.closed(id).await?;
         self.or_stored(id, None).await
     }
 
     /// Newest first. A page of very large runs is cut short, so only an empty one is the last.
-    pub async fn runs(&self, limit: usize, before: Option<RunId>) -> Result<Vec<Run>, Refusal> {
-        let page = self.0.reader.runs(limit.min(RUNS_PAGE_MAX), before.clone()).await?;
+    pub async fn runs(&self, query: RunsQuery) -> Result<Vec<Abridged<Run>>, Refusal> {
+        let RunsQuery { limit, before, brief } = query.clone();
+        let page = self.0.history.runs(RunsQuery { limit: limit.min(RUNS_PAGE_MAX), ..query }).await?;
         let mut runs = page.ok_or_else(|| Refusal::no_run(&before.unwrap_or(RunId(String::new()))))?;
-        let mut open: Vec<_> = runs.iter_mut().filter(|run| !run.state.has_ended()).collect();
-        if !open.is_empty() {
-            let views = self.views(open.iter().map(|run| run.id.clone()).collect()).await?;
-            for (run, view) in open.iter_mut().zip(views) {
-                **run = self.or_stored(&run.id, view).await?;
-            }
+        let open: Vec<_> = runs.iter_mut().filter(|run| !run.value.state.has_ended()).collect();
+        if open.is_empty() {
+            return Ok(runs);
         }
-        Ok(runs)
+        let ids = open.iter().map(|run| run.value.id.clone()).collect();
+        for (run, view) in open.into_iter().zip(self.query(|reply| Query::Runs { ids, reply }).await?) {
+            let view = self.or_stored(&run.value.id, view).await?;
+            *run = if brief { Abridged::whole(view.value.brief()) } else { view };
+        }
+        Ok(cut_to_page(runs))
+    }
+
+    pub fn text(&self, id: &RunId, span: TextSpan) -> TextReader {
+        TextReader::new(id.clone(), span, self.0.history.clone())
     }
 
     /// The run's events after the one numbered `after`.
     pub async fn events(&self, id: &RunId, after: u64) -> Result<Events, Refusal> {
-        Events::new(id.clone(), after, self.0.tails.clone(), self.0.reader.clone()).await
+        Events::new(id.clone(), after, self.0.driver.live_runs.clone(), self.0.history.clone()).await
+    }
+
+    /// One stored event, without a long text. It never waits for one.
+    pub async fn event(&self, id: &RunId, seq: u64) -> Result<Option<Event>, Refusal> {
+        let page = self.0.history.events(id, seq.saturating_sub(1)).await?;
+        Ok(page.value.into_iter().find(|event| event.seq == seq))
+    }
+
+    /// The feed after a cursor; from its oldest change for 0; from now on for `None`.
+    pub async fn changes(&self, after: Option<u64>) -> Result<Changes, Refusal> {
+        Changes::new(after, self.0.driver.last_change.clone(), self.0.history.clone()).await
     }
 
     /// Returns once the cancel is stored; the run ends when its node has stopped it.
-    pub async fn cancel(&self, id: &RunId) -> Result<Run, Refusal> {
-        let run = id.clone();
-        let cancel = move |desk: &mut Desk, now| {
-            desk.core.cancel(now, &run);
-            Ok(desk.core.view(now, &run))
-        };
-        self.or_stored(id, self.ask(cancel).await?).await
+    pub async fn cancel(&self, id: &RunId) -> Result<Abridged<Run>, Refusal> {
+        let open = self.command(|reply| Command::Cancel { run: id.clone(), reply }).await?;
+        self.or_stored(id, open).await
     }
 
     /// The first answer counts. The run's `approval_result` event tells what the CLI was given.
     pub async fn approve(&self, id: &RunId, approval: &str, allow: bool) -> Result<(), Refusal> {
-        let (run, approval) = (id.clone(), approval.to_owned());
-        if self.ask(move |desk, _| desk.core.approve(&run, &approval, allow).transpose()).await?.is_some() {
-            return Ok(());
+        let command =
+            |reply| Command::Approve { run: id.clone(), approval: approval.to_owned(), allow, reply };
+        match self.command(command).await {
+            Ok(asked) => {
+                if allow && node_says(asked).await == Some(false) {
+                    let cause = format!("approval {approval} was denied before this answer reached its node");
+                    return Err(RefusalKind::Conflict.because(cause));
+                }
+                Ok(())
+            }
+            Err(refusal) if refusal.kind == RefusalKind::Conflict => {
+                self.0.history.last_seq(id).await?.ok_or_else(|| Refusal::no_run(id))?;
+                Err(refusal)
+            }
+            Err(refusal) => Err(refusal),
         }
-        self.or_stored(id, None).await?;
-        Err(RefusalKind::Conflict
-            .because(format!("run {id} has ended, so its approvals already have their answers")))
     }
 
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Refusal> {
-        self.ask(|desk, _| Ok(desk.core.nodes())).await
+        self.query(|reply| Query::Nodes { reply }).await
     }
 
     /// Returns the join string.
@@ -176,66 +212,45 @@ impl Edge {
         let (alias, token) = (alias.to_owned(), Secret(self.0.host.random.token()));
         let access =
             EdgeAccess { address: self.0.advertised.clone(), token: token.clone(), pin: Some(self.0.pin) };
-        self.ask(move |desk, _| desk.core.add_node(&alias, &token)).await?;
+        self.command(|reply| Command::AddNode { alias, token, reply }).await?;
         Ok(access.join_string())
     }
 
     pub async fn remove_node(&self, alias: &str) -> Result<(), Refusal> {
-        let alias = alias.to_owned();
-        self.ask(move |desk, now| desk.core.remove_node(now, &alias)).await
+        self.command(|reply| Command::RemoveNode { alias: alias.to_owned(), reply }).await
     }
 
     /// Probes the accounts that need it, all at once, and waits for them.
     pub async fn usage(&self, query: UsageQuery) -> Result<Vec<AccountUsage>, Refusal> {
-        let probe = move |Desk { core, probe_waiters, .. }: &mut Desk, now| {
-            let accounts = core.probe(now, &query)?;
-            let probes = accounts.iter().filter(|(_, probed)| *probed).map(|(account, _)| {
-                let (waiter, ended) = oneshot::channel();
-                probe_waiters.entry(account.clone()).or_default().push(waiter);
-                ended
-            });
-            Ok((probes.collect::<Vec<_>>(), accounts))
-        };
-        let (probes, accounts) = self.ask(probe).await?;
-        for ended in probes {
+        let (accounts, probes): (Vec<_>, Vec<_>) =
+            self.command(|reply| Command::Probe { query, reply }).await?.into_iter().unzip();
+        for ended in probes.into_iter().flatten() {
             ended.await.ok();
         }
-        self.ask(move |desk, now| {
-            Ok(accounts.iter().filter_map(|(id, _)| desk.core.usage(now, id)).collect())
-        })
-        .await
+        self.query(|reply| Query::Usage { accounts, reply }).await
     }
 
     pub async fn stats(&self) -> Result<Stats, Refusal> {
-        let stats = |desk: &mut Desk, _| {
-            let (queued, running) = desk.core.load();
-            Ok(Stats { queued, running, ..desk.stats.clone() })
-        };
-        self.ask(stats).await
+        self.query(|reply| Query::Stats { reply }).await
     }
 
-    /// Runs `call` in the driver, and gives its result once all that it did or saw is committed.
-    async fn ask<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&mut Desk, Now) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
+    async fn command<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Refusal> {
         let (reply, result) = oneshot::channel();
-        let ask = Message::Ask(Box::new(move |desk, now| {
-            let result = call(desk, now);
-            Box::new(move |committed| drop(reply.send(committed.and(result))))
-        }));
-        self.0.mailbox.send(ask).await.map_err(|_| Refusal::stopping())?;
+        let message = Message::Command(self.1, command(reply));
+        self.0.driver.mailbox.send(message).await.map_err(|_| Refusal::stopping())?;
         result.await.map_err(|_| Refusal::stopping())?
     }
 
-    async fn views(&self, ids: Vec<RunId>) -> Result<Vec<Option<Run>>, Refusal> {
-        self.ask(move |desk, now| Ok(ids.iter().map(|id| desk.core.view(now, id)).collect())).await
+    async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> Result<T, Refusal> {
+        let (reply, result) = oneshot::channel();
+        self.0.driver.queries.send(query(reply)).await.map_err(|_| Refusal::stopping())?;
+        result.await.map_err(|_| Refusal::stopping())?
     }
 
-    async fn or_stored(&self, id: &RunId, open: Option<Run>) -> Result<Run, Refusal> {
+    async fn or_stored(&self, id: &RunId, open: Option<Abridged<Run>>) -> Result<Abridged<Run>, Refusal> {
         match open {
             Some(run) => Ok(run),
-            None => self.0.reader.run(id.clone()).await?.ok_or_else(|| Refusal::no_run(id)),
+            None => self.0.history.run(id).await?.ok_or_else(|| Refusal::no_run(id)),
         }
     }
 
@@ -247,4 +262,20 @@ impl Edge {
         let milliseconds = clock.wall().as_millisecond().try_into().unwrap_or(0);
         RunId(uuid::Builder::from_unix_timestamp_millis(milliseconds, &bytes).into_uuid().to_string())
     }
+}
+
+/// `None` if the node was not asked, or does not answer in time.
+async fn node_says(asked: Option<NodeAnswer>) -> Option<bool> {
+    timeout(NODE_ANSWER_WAIT, asked?).await.ok()?.ok()
+}
+
+/// The store cut the page without knowing the text of open runs.
+fn cut_to_page(runs: Vec<Abridged<Run>>) -> Vec<Abridged<Run>> {
+    let mut bytes = 0;
+    let fits = |run: &Abridged<Run>| {
+        let fits = bytes < RUNS_PAGE_BYTES as u64;
+        bytes += run.long_text.map_or(run.value.text.len() as u64, |span| span.bytes);
+        fits
+    };
+    runs.into_iter().take_while(fits).collect()
 }

@@ -1,14 +1,19 @@
 //! The edge: it accepts runs, picks a node for each, and keeps every event.
 
+mod command;
 mod core;
 mod driver;
-mod events;
 mod handle;
 mod listener;
+mod live;
+mod readers;
 mod refusal;
 
-pub use events::Events;
-pub use handle::{Edge, Stats, Submitted, UsageQuery};
+pub use self::core::UsageQuery;
+pub use crate::store::edge::{Abridged, RunsQuery, TextSpan};
+pub use command::{Caller, Stats};
+pub use handle::{Edge, Submitted};
+pub use readers::{Changes, Events, TextReader};
 pub use refusal::{Refusal, RefusalKind};
 
 use std::io;
@@ -20,7 +25,7 @@ use self::driver::Driver;
 use crate::config::EdgeConfig;
 use crate::host::Host;
 use crate::link::tls::Identity;
-use crate::store::edge::EdgeStore;
+use crate::store::edge::{KeyPair, sqlite};
 use crate::store::{OpenError, StoreError};
 
 #[derive(Debug, thiserror::Error)]
@@ -39,21 +44,20 @@ pub enum StartError {
 
 /// Locks the data folder, opens the store and listens for nodes, until `shutdown`.
 pub async fn start(host: Host, config: &EdgeConfig, shutdown: CancellationToken) -> Result<Edge, StartError> {
-    let (store, reader) = EdgeStore::open(&host, &config.data_dir)?;
-    let (certificate, key) =
-        store.identity(|| Identity::generate().map(|made| (made.certificate, made.key)))?;
+    let (store, history) = sqlite::open(&host, &config.data_dir)?;
+    let generate = || Identity::generate().map(|Identity { certificate, key }| KeyPair { certificate, key });
+    let KeyPair { certificate, key } = store.identity(generate).await?;
     let identity = Identity { certificate, key };
     let (pin, acceptor) = (identity.pin(), identity.acceptor()?);
     let listening = host.net.listen(&config.listen).await;
     let listener = listening.map_err(|cause| StartError::Listen { address: config.listen.clone(), cause })?;
 
-    let (driver, mailbox) = Driver::restore(host.clone(), config.clone(), store).await?;
-    let address = listener.address();
+    let (driver, channels) = Driver::start(host.clone(), config.clone(), store).await?;
+    let (address, mailbox) = (listener.address(), channels.mailbox.clone());
     let edge = Edge::new(handle::Shared {
         host,
-        mailbox: mailbox.clone(),
-        reader,
-        tails: driver.tails(),
+        driver: channels,
+        history,
         address,
         advertised: config.advertise.clone().unwrap_or_else(|| reachable(address)),
         pin,

@@ -1,7 +1,7 @@
 //! Why the edge did not do what a client asked.
 
 use crate::domain::{RunId, Unsupported};
-use crate::store::StoreError;
+use crate::store::{CommitError, StoreError};
 
 /// As text it is the cause, then the advice.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,14 +74,29 @@ impl From<Unsupported> for Refusal {
 
 impl From<&StoreError> for Refusal {
     fn from(error: &StoreError) -> Self {
-        RefusalKind::Unavailable
-            .because(format!("the edge's store failed: {error}"))
-            .advise("check its disk, and try again")
+        let advice = match error {
+            StoreError::Gone(_) => "restore it from a backup, and restart the edge",
+            StoreError::Sqlite(_) | StoreError::Io(_) => "check its disk, and try again",
+        };
+        RefusalKind::Unavailable.because(format!("the edge's store failed: {error}")).advise(advice)
     }
 }
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         Self::from(&error)
+    }
+}
+
+impl From<&CommitError> for Refusal {
+    fn from(error: &CommitError) -> Self {
+        match error {
+            CommitError::NotStored(cause) => cause.into(),
+            CommitError::OutcomeUnknown(cause) => RefusalKind::OutcomeUnknown
+                .because(format!(
+                    "the edge's store failed, and may have kept this request all the same: {cause}"
+                ))
+                .advise("ask again with the same idempotency key, or look before you do"),
+        }
     }
 }

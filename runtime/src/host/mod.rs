@@ -129,21 +129,33 @@ pub trait Files: Send + Sync {
 
 pub type DiskWork = Box<dyn FnOnce() + Send>;
 
-/// Where SQLite meets the disk.
+/// What tells a file from another that has taken its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// Where SQLite meets the disk. The methods that have a default are for a disk with real files.
 #[async_trait]
 pub trait Disk: Send + Sync {
     /// What SQLite opens for the database at `path`: a file name or a `file:` URI.
     fn database(&self, path: &Path) -> PathBuf;
-    /// Adds zeros to the file until it is this long. Only a real disk gains by it.
-    fn lay_out(&self, _file: &Path, _bytes: u64) -> io::Result<()> {
+    /// Makes the database's file if there is none, and lets only the owner read it and SQLite's
+    /// files beside it.
+    fn make_private(&self, _database: &Path) -> io::Result<()> {
         Ok(())
+    }
+    /// `None` if there is no such file.
+    fn file_id(&self, _path: &Path) -> Option<FileId> {
+        None
+    }
+    /// True if the file is there, and has no bytes.
+    fn is_empty(&self, _path: &Path) -> bool {
+        false
     }
     /// Awaited before each write transaction. The simulation delays or fails it here.
     async fn before_commit(&self) -> io::Result<()>;
-    /// Runs a write transaction.
-    async fn commit(&self, work: DiskWork) {
-        self.blocking(work).await;
-    }
     /// Awaited between a commit and whatever follows from it. The simulation can crash here, or fail a
     /// commit that did land.
     async fn after_commit(&self) -> io::Result<()>;

@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Ending, Program, Stop};
-use crate::client::{self, Client, Fleet, approval_path, parse, run_path};
+use crate::client::{self, Client, Reply};
 use crate::config::EdgeAccess;
 use crate::display::text::{self, line};
 use crate::display::{Form, Paint, Stream, Update, View, quota, tables};
-use crate::domain::usage::AccountUsage;
-use crate::domain::{Body, Run, RunId, State};
-use crate::http::escape;
+use crate::domain::{Body, RunId, State};
 use crate::limits::STOP_GRACE;
 
 /// A stream of events does not say when it has caught up, so this much quiet has to.
@@ -39,37 +37,43 @@ pub(super) struct Commands<'a> {
 
 impl Commands<'_> {
     pub async fn runs(&self, limit: usize, mut before: Option<RunId>) -> Ending {
-        let mut runs = Vec::<Value>::new();
-        while runs.len() < limit {
-            let cursor = before.map(|id| format!("&before={}", escape(&id.0))).unwrap_or_default();
-            let reply = self.client.get(&format!("/v1/runs?limit={}{cursor}", limit - runs.len())).await?;
-            let page: Vec<Value> = parse(&reply["runs"])?;
-            let Some(last) = page.last() else { break };
-            before = Some(parse(&last["id"])?);
-            runs.extend(page);
+        // Only the one that is printed is filled.
+        let (mut rows, mut values) = (Vec::new(), Vec::new());
+        let mut wanted = limit;
+        while wanted > 0 {
+            let page = self.client.runs(wanted, before.as_ref(), !self.json).await?;
+            let Some(last) = page.body.runs.last() else { break };
+            (before, wanted) = (Some(last.id.clone()), wanted.saturating_sub(page.body.runs.len()));
+            if self.json {
+                values.extend(page.json()["runs"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            } else {
+                rows.extend(page.body.runs);
+            }
         }
-        self.print(&json!({"runs": runs}), |reply, paint| {
-            Ok(tables::runs(&parse::<Vec<Run>>(&reply["runs"])?, self.now(), paint, Stream::Out.columns()))
-        })
+        self.program.printer.out(if self.json {
+            text::json(&json!({"runs": values}))
+        } else {
+            tables::runs(&rows, self.now(), Stream::Out.paint(), Stream::Out.columns())
+        });
+        Ok(())
     }
 
     pub async fn show(&self, id: &RunId) -> Ending {
-        let reply = self.client.get(&run_path(id)).await?;
-        self.print(&reply, |reply, paint| Ok(tables::run(&parse(reply)?, self.now(), paint)))
+        self.print(&self.client.run(id).await?, |run, paint| tables::run(run, self.now(), paint))
     }
 
     pub async fn cancel(&self, id: &RunId) -> Ending {
-        let mut reply = self.client.post(&format!("{}/cancel", run_path(id)), &json!({})).await?;
-        if !parse::<State>(&reply["state"])?.has_ended() {
-            let path = format!("{}?wait={}", run_path(id), STOP_GRACE.as_secs() + 2);
-            reply = self.waiting("the run to stop", self.client.get(&path)).await.unwrap_or(reply);
+        let mut reply = self.client.cancel(id).await?;
+        if !reply.body.state.has_ended() {
+            let ended = self.client.ended(id, STOP_GRACE + Duration::from_secs(2));
+            reply = self.waiting("the run to stop", ended).await.unwrap_or(reply);
         }
-        self.print(&reply, |reply, _| {
-            Ok(line(&match parse(&reply["state"])? {
+        self.print(&reply, |run, _| {
+            line(&match run.state {
                 State::Cancelled => format!("Run {id} is cancelled."),
                 State::Queued | State::Running => format!("Run {id} stops as soon as its node can be told."),
                 ended => format!("Run {id} had already ended: {ended}."),
-            }))
+            })
         })
     }
 
@@ -80,15 +84,14 @@ impl Commands<'_> {
                 self.only_open_approval(id).await.map(|(approval, what)| (approval, format!(": {what}")))?
             }
         };
-        let reply = self.client.post(&approval_path(id, &approval), &json!({"allow": allow})).await?;
-        self.print(&reply, |_, _| {
-            Ok(line(&format!("{} {approval}{what}", if allow { "Allowed" } else { "Denied" })))
+        self.print(&self.client.approve(id, &approval, allow).await?, |_, _| {
+            line(&format!("{} {approval}{what}", if allow { "Allowed" } else { "Denied" }))
         })
     }
 
     /// Its id, and what it asks for.
     async fn only_open_approval(&self, id: &RunId) -> Result<(String, String), Stop> {
-        let run: Run = parse(&self.client.get(&run_path(id)).await?)?;
+        let run = self.client.run(id).await?.body;
         let (mut updates, mut open) = (self.client.updates(id), BTreeMap::new());
         let mut read = async |open: &mut BTreeMap<_, _>| {
             while let Ok(Some(batch)) = timeout(CAUGHT_UP_AFTER, updates.next()).await {
@@ -96,9 +99,11 @@ impl Commands<'_> {
                     let Update::Event(event) = update else { continue };
                     match event.body {
                         Body::Approval { id, tool, input } => {
-                            drop(open.insert(id, format!("{tool} {input}")))
+                            open.insert(id, format!("{tool} {input}"));
                         }
-                        Body::ApprovalResult { id, .. } => drop(open.remove(&id)),
+                        Body::ApprovalResult { id, .. } => {
+                            open.remove(&id);
+                        }
                         body if body.is_ending() => {
                             open.clear();
                             return Ok(());
@@ -121,30 +126,27 @@ impl Commands<'_> {
     }
 
     pub async fn nodes(&self) -> Ending {
-        self.print(&self.client.get("/v1/nodes").await?, |reply, paint| {
-            let fleet: Fleet = parse(reply)?;
-            Ok(tables::nodes(&fleet.nodes, &fleet.version, paint))
+        self.print(&self.client.nodes().await?, |fleet, paint| {
+            tables::nodes(&fleet.nodes, &fleet.version, self.now(), paint)
         })
     }
 
     pub async fn status(&self, target: Option<String>, node: Option<String>, refresh: bool) -> Ending {
-        let filter = |(name, value): (&str, Option<String>)| Some(format!("&{name}={}", escape(&value?)));
-        let filters: String = [("target", target), ("node", node)].into_iter().filter_map(filter).collect();
-        let path = format!("/v1/usage?refresh={refresh}{filters}");
-        self.print(&self.waiting("the quota", self.client.get(&path)).await?, |reply, paint| {
-            Ok(quota::table(&parse::<Vec<AccountUsage>>(&reply["usage"])?, self.now(), paint))
+        let usage = self.client.usage(target.as_deref(), node.as_deref(), refresh);
+        self.print(&self.waiting("the quota", usage).await?, |reply, paint| {
+            quota::table(&reply.usage, self.now(), paint)
         })
     }
 
     pub async fn add_node(&self, alias: &str) -> Ending {
-        let reply = self.client.post("/v1/nodes", &json!({"alias": alias})).await?;
-        let join: String = parse(&reply["join"])?;
+        let reply = self.client.add_node(alias).await?;
+        let join = &reply.body.join;
         if !self.json {
             let note = format!("Run this on {alias}. It holds the node's token, and is shown only once.");
             self.program.printer.err(line(&note) + "\n");
         }
-        let command = shlex::try_join(["iop-node", "--join", &join]).unwrap_or_default();
-        self.print(&reply, |_, _| Ok(line(&command)))?;
+        let command = shlex::try_join(["iop-node", "--join", join]).unwrap_or_default();
+        self.print(&reply, |_, _| line(&command))?;
         if join.parse::<EdgeAccess>().is_ok_and(|edge| edge.is_on_loopback()) {
             self.program.warn(
                 "that address is on loopback; for another machine, set `listen: 0.0.0.0:7700` in the edge's \
@@ -155,14 +157,17 @@ impl Commands<'_> {
     }
 
     pub async fn remove_node(&self, alias: &str) -> Ending {
-        let reply = self.client.delete(&format!("/v1/nodes/{}", escape(alias))).await?;
-        self.print(&reply, |_, _| Ok(line(&format!("Removed {alias}; its token no longer works."))))
+        let reply = self.client.remove_node(alias).await?;
+        self.print(&reply, |_, _| line(&format!("Removed {alias}; its token no longer works.")))
     }
 
     /// Prints the reply as it came, or else in words that are safe already.
-    pub fn print(&self, reply: &Value, words: impl FnOnce(&Value, Paint) -> Result<String, Stop>) -> Ending {
-        let shown =
-            if self.json { text::json(reply) } else { text::ended(words(reply, Stream::Out.paint())?) };
+    pub fn print<T>(&self, reply: &Reply<T>, words: impl FnOnce(&T, Paint) -> String) -> Ending {
+        let shown = if self.json {
+            text::json(&reply.json())
+        } else {
+            text::ended(words(&reply.body, Stream::Out.paint()))
+        };
         self.program.printer.out(shown);
         Ok(())
     }

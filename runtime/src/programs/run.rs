@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::commands::Commands;
 use super::{Ending, Format, Stop, absolute_folder};
-use crate::client::{Fleet, START_WAIT, parse, persist, run_path, through_outage};
+use crate::client::{Reply, START_WAIT, persist, through_outage};
 use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
+use crate::domain::bodies::NewRun;
 use crate::domain::{ErrorKind, Run, RunId};
 use crate::limits::{MIB, PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
 
@@ -69,21 +69,20 @@ impl Commands<'_> {
         };
         let key = arguments.key.unwrap_or_else(|| self.program.host.random.token());
         let reply = self.submit(&request, &key, &mut view, &mut interrupts).await?;
-        let run: Run = parse(&reply)?;
+        let run = &reply.body;
         if has_unread_input() {
             view.clear();
             self.program.warn("stdin was not read; to add it to the prompt, give `-` as the last word");
         }
         if arguments.detach {
             view.clear();
-            return self.print(&reply, |_, _| Ok(text::line(&run.id.0)));
+            return self.print(&reply, |_, _| text::line(&run.id.0));
         }
-        let ending = self.watch(&run, &mut view, &mut interrupts, true).await;
+        let ending = self.watch(run, &mut view, &mut interrupts, true).await;
         if self.json && ending.is_ok() {
-            let path = run_path(&run.id);
-            let ended = through_outage(async || self.client.get(&path).await);
+            let ended = through_outage(async || self.client.run(&run.id).await);
             tokio::select! {
-                ended = view.during("the edge", ended) => self.program.printer.out(text::json(&ended?)),
+                ended = view.during("the edge", ended) => self.program.printer.out(text::json(&ended?.json())),
                 _ = interrupts.recv() => return Err(left(&run.id)),
             }
         }
@@ -91,7 +90,7 @@ impl Commands<'_> {
     }
 
     pub async fn follow(&self, id: &RunId) -> Ending {
-        let run: Run = parse(&self.client.get(&run_path(id)).await?)?;
+        let run = self.client.run(id).await?.body;
         let mut interrupts = signal(SignalKind::interrupt()).map_err(Stop::failed)?;
         let mut view = View::new(&self.program.printer, if self.json { Form::Events } else { Form::Command });
         let ending = self.watch(&run, &mut view, &mut interrupts, false).await?;
@@ -117,10 +116,9 @@ impl Commands<'_> {
         Ok(prompt)
     }
 
-    async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<Value, Stop> {
+    async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<NewRun, Stop> {
         // The cheapest request, which finds the edge and tells whether it is the local one.
-        view.during("the edge", persist(START_WAIT, async || self.client.get("/v1/runs?limit=0").await))
-            .await?;
+        view.during("the edge", persist(START_WAIT, async || self.client.runs(0, None, false).await)).await?;
         let local = self.client.local();
         let named = arguments.target.clone().or_else(|| local.as_ref()?.target.clone());
         let target = match named {
@@ -134,22 +132,23 @@ impl Commands<'_> {
             cwd if is_here => Some(absolute_folder(cwd.as_deref())?),
             cwd => cwd.as_ref().map(|cwd| cwd.display().to_string()),
         };
-        Ok(json!({
-            "target": target,
-            "prompt": prompt,
-            "node": arguments.node,
-            "agentic": !arguments.chat,
-            "system": arguments.system,
-            "conversation": arguments.conversation,
-            "cwd": cwd,
-            "timeout_sec": arguments.timeout,
-        }))
+        Ok(NewRun {
+            target,
+            prompt,
+            node: arguments.node.clone(),
+            agentic: Some(!arguments.chat),
+            system: arguments.system.clone(),
+            conversation: arguments.conversation.clone(),
+            cwd,
+            timeout_sec: arguments.timeout,
+            metadata: None,
+        })
     }
 
     async fn default_target(&self, arguments: &Arguments) -> Result<String, Stop> {
         let (node, started) = (arguments.node.as_deref(), tokio::time::Instant::now());
         loop {
-            let fleet: Fleet = parse(&through_outage(async || self.client.get("/v1/nodes").await).await?)?;
+            let fleet = through_outage(async || self.client.nodes().await).await?.body;
             let nodes = || fleet.nodes.iter().filter(|it| node.is_none_or(|alias| it.alias == alias));
             // Which agents are on a node's PATH is not known before it has been online.
             let may_learn = nodes().next().is_some() && !nodes().any(|it| it.online);
@@ -172,11 +171,11 @@ impl Commands<'_> {
     /// A Ctrl-C while the request is on its way still cancels the run, if the edge says which it is.
     async fn submit(
         &self,
-        request: &Value,
+        request: &NewRun,
         key: &str,
         view: &mut View,
         interrupts: &mut Signal,
-    ) -> Result<Value, Stop> {
+    ) -> Result<Reply<Run>, Stop> {
         let mut submit = pin!(self.client.submit(request, key));
         tokio::select! {
             reply = view.during("the edge", &mut submit) => return Ok(reply?),
@@ -184,8 +183,8 @@ impl Commands<'_> {
         }
         view.interrupted();
         let cancel = async {
-            let run: Run = parse(&submit.await.ok()?).ok()?;
-            self.client.cancel(&run.id).await.ok()
+            let run = submit.await.ok()?.body;
+            Control::cancel(&self.client, &run.id).await.ok()
         };
         Err(Stop::Cancelled(match timeout(LAST_REPLY_WAIT, cancel).await {
             Ok(Some(())) => "the run was cancelled".to_owned(),

@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use rusqlite::{Connection, Params, Row, ToSql, TransactionBehavior};
+use rusqlite::{Connection, Params, Row, ToSql, TransactionBehavior, ffi};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::host::{Disk, DiskWork, Host};
+use crate::host::{Disk, FileId, Host};
 
 /// A commit changes a few bytes in each of about ten pages, and syncs them whole.
 const PAGE_BYTES: u32 = 2048;
@@ -33,6 +33,12 @@ pub enum OpenError {
         file.display()
     )]
     Newer { file: PathBuf, found: usize, known: usize },
+    #[error(
+        "the store {} is empty, so what it held is lost; restore the file from a backup, or delete it to \
+         start with a new store",
+        file.display()
+    )]
+    Emptied { file: PathBuf },
     #[error("cannot open the store {}: {cause}; check the disk, or restore the file from a backup", file.display())]
     Unusable { file: PathBuf, cause: StoreError },
 }
@@ -43,6 +49,23 @@ pub enum StoreError {
     Sqlite(String),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("the data folder, or {0} in it, was deleted, emptied or replaced while it was in use")]
+    Gone(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    #[error(transparent)]
+    NotStored(StoreError),
+    /// Only reading the store again tells whether the commit landed.
+    #[error(transparent)]
+    OutcomeUnknown(StoreError),
+}
+
+impl From<CommitError> for StoreError {
+    fn from((CommitError::NotStored(cause) | CommitError::OutcomeUnknown(cause)): CommitError) -> Self {
+        cause
+    }
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -65,6 +88,8 @@ struct Schema {
 struct Database {
     connection: Arc<Mutex<Connection>>,
     disk: Arc<dyn Disk>,
+    /// The database and its write-ahead log, each as it was when it was opened.
+    files: Arc<[(PathBuf, Option<FileId>); 2]>,
 }
 
 /// The sole right to a store, held until it is dropped.
@@ -89,8 +114,15 @@ impl Schema {
         let log = file.with_extension("db-wal");
         // Asked first, since the first read makes a log.
         let had_log = host.files.resolve(&log).is_ok();
-        let database = Database::connect(host, &file).map_err(unusable)?;
-        let (found, known) = (database.now(format_version).map_err(unusable)?, self.migrations.len());
+        // SQLite would take an empty file for a new store.
+        if host.disk.is_empty(&file) {
+            return Err(OpenError::Emptied { file });
+        }
+        host.disk.make_private(&file).map_err(|error| unusable(error.into()))?;
+        let files = Arc::new([(file.clone(), None), (log.clone(), None)]);
+        let mut database = Database::connect(host.disk.clone(), files).map_err(unusable)?;
+        let found = database.now(|connection| format_version(connection)).map_err(unusable)?;
+        let known = self.migrations.len();
         if found > known {
             // Closing would otherwise fold the newer version's log into the file.
             let keep_log = rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
@@ -98,22 +130,33 @@ impl Schema {
             return Err(OpenError::Newer { file, found, known });
         }
         database.migrate(self).map_err(unusable)?;
-        // Overwriting a file syncs in half the time that growing it does. SQLite ignores the zeros,
-        // and does as well without them on a disk that has no room.
-        host.disk.lay_out(&log, (self.log_pages * PAGE_BYTES).into()).ok();
+        if found == 0 {
+            tracing::info!("made a new store, {}", file.display());
+        }
+        database.files = Arc::new([file, log].map(|path| {
+            let id = host.disk.file_id(&path);
+            (path, id)
+        }));
         Ok((database, Lock(lock)))
     }
 }
 
-fn format_version(connection: &mut Connection) -> rusqlite::Result<usize> {
+fn format_version(connection: &Connection) -> rusqlite::Result<usize> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 impl Database {
-    fn connect(host: &Host, file: &Path) -> Result<Self, StoreError> {
-        let connection = Connection::open(host.disk.database(file))?;
-        connection.set_prepared_statement_cache_capacity(32);
-        Ok(Self { connection: Arc::new(Mutex::new(connection)), disk: host.disk.clone() })
+    fn connect(disk: Arc<dyn Disk>, files: Arc<[(PathBuf, Option<FileId>); 2]>) -> Result<Self, StoreError> {
+        let connection = Connection::open(disk.database(&files[0].0))?;
+        connection.set_prepared_statement_cache_capacity(48);
+        // On macOS a plain `fsync` leaves the data in the drive's cache. Elsewhere this has no effect.
+        connection.pragma_update(None, "fullfsync", true)?;
+        Ok(Self { connection: Arc::new(Mutex::new(connection)), disk, files })
+    }
+
+    /// Another connection to the same database.
+    fn connect_again(&self) -> Result<Self, StoreError> {
+        Self::connect(self.disk.clone(), self.files.clone())
     }
 
     fn migrate(&self, schema: &Schema) -> Result<(), StoreError> {
@@ -128,45 +171,69 @@ impl Database {
         migrated?.map_err(|error| StoreError::Sqlite(error.to_string()))
     }
 
-    /// Runs `work` on this thread: for start-up, and for looking up one row.
+    /// Runs `work` on this thread, which is for start-up alone.
     fn now<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
         Ok(work(&mut self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
     }
 
-    async fn read<T: Send + 'static>(
+    async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (job, result) = self.job(work);
-        self.disk.blocking(job).await;
-        result.await.map_err(io::Error::other)?
+        self.off_thread(|database| database.now(work)).await
     }
 
-    /// `work` in a form that the disk can run on any thread, and where its result arrives.
-    fn job<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> (DiskWork, oneshot::Receiver<Result<T, StoreError>>) {
+    async fn off_thread<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
         let (done, result) = oneshot::channel();
         let database = self.clone();
-        (Box::new(move || drop(done.send(database.now(work)))), result)
+        self.disk.blocking(Box::new(move || _ = done.send(work(&database)))).await;
+        result.await.expect("`Disk::blocking` returns once the work is done")
+    }
+
+    /// Fails if the store cannot be read, or its files are gone.
+    async fn check(&self) -> Result<(), StoreError> {
+        self.off_thread(|database| {
+            database.check_files()?;
+            database.now(|connection| format_version(connection).map(drop))
+        })
+        .await
+    }
+
+    /// SQLite goes on writing to a file that was deleted, where the next start would find nothing.
+    fn check_files(&self) -> Result<(), StoreError> {
+        let [(database, _), _] = &*self.files;
+        if self.disk.is_empty(database) || self.files.iter().any(|(path, id)| self.disk.file_id(path) != *id)
+        {
+            return Err(StoreError::Gone(database.file_name().unwrap_or_default().display().to_string()));
+        }
+        Ok(())
     }
 
     /// Runs `work` in one transaction, which is on the disk when this returns.
     async fn commit<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.disk.before_commit().await?;
-        let transact = |connection: &mut Connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let result = work(&transaction)?;
-            transaction.commit().map(|()| result)
-        };
-        let (job, result) = self.job(transact);
-        self.disk.commit(job).await;
-        let result = result.await.map_err(io::Error::other)??;
-        self.disk.after_commit().await?;
+    ) -> Result<T, CommitError> {
+        self.disk.before_commit().await.map_err(|error| CommitError::NotStored(error.into()))?;
+        let result = self.off_thread(|database| database.transact(work)).await?;
+        self.disk.after_commit().await.map_err(|error| CommitError::OutcomeUnknown(error.into()))?;
+        Ok(result)
+    }
+
+    fn transact<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, CommitError> {
+        let not_stored = |error: rusqlite::Error| CommitError::NotStored(error.into());
+        self.check_files().map_err(CommitError::NotStored)?;
+        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let transaction =
+            connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(not_stored)?;
+        let result = work(&transaction).map_err(not_stored)?;
+        transaction.commit().map_err(|error| {
+            match error.sqlite_error().map(|error| error.extended_code) {
+                // The log's record of the commit is its last write. After a failed sync it may be there.
+                Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_WRITE) => not_stored(error),
+                _ => CommitError::OutcomeUnknown(error.into()),
+            }
+        })?;
         Ok(result)
     }
 }

@@ -80,7 +80,7 @@ impl NodeStore {
             releases.iter().try_for_each(|(attempt, state)| release(connection, attempt, *state))?;
             claims.iter().map(|attempt| claim(connection, attempt)).collect()
         };
-        self.database.commit(work).await
+        Ok(self.database.commit(work).await?)
     }
 
     /// For a claim that could not be committed. Its own row does not count, since a commit that is

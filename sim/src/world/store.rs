@@ -144,7 +144,12 @@ impl Watch {
     }
 
     fn new_events(&self) -> Vec<(i64, Event)> {
-        let sql = "SELECT events.rowid, run, seq, at, body, runs.text FROM events JOIN runs ON runs.id = run \
+        let sql = "SELECT events.rowid, run, seq, at, body, iif(body LIKE '{\"type\":\"complete\"%', ifnull(( \
+                       SELECT group_concat(part.body ->> 'text', '' ORDER BY part.seq) \
+                       FROM long_texts long JOIN events part USING (run) \
+                       WHERE run = runs.id AND part.seq BETWEEN long.first_seq AND long.last_seq \
+                       AND part.body ->> 'type' = 'delta'), runs.text), '') \
+                   FROM events JOIN runs ON runs.id = run \
                    WHERE events.rowid > ? ORDER BY events.rowid";
         self.rows(sql, [self.events], |row| {
             let mut body = serde_json::from_str(row.get_ref(4)?.as_str()?).expect("a stored event is JSON");

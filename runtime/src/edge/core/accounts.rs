@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use tracing::debug;
 
-use super::{Core, Timer, quota};
+use super::health::Health;
+use super::{Core, Question, Timer, quota};
 use crate::domain::usage::{AccountUsage, QuotaError, Reading, Source};
-use crate::domain::{Failure, Target, TokenUsage};
-use crate::edge::{Refusal, UsageQuery};
+use crate::domain::{Failure, News, Target, TokenUsage};
+use crate::edge::Refusal;
 use crate::host::Now;
 use crate::limits::PROBE_TIME_MAX;
 use crate::store::edge::{Account, AccountId, Write};
@@ -18,6 +19,14 @@ use crate::wire::FromEdge;
 const FRESH: SignedDuration = SignedDuration::from_secs(60);
 /// The node keeps its own limit. This one is for a node that does not answer at all.
 const PROBE_WAIT: Duration = PROBE_TIME_MAX.saturating_add(Duration::from_secs(5));
+
+#[derive(Clone, Debug, Default)]
+pub struct UsageQuery {
+    pub target: Option<String>,
+    pub node: Option<String>,
+    /// Probe even the accounts whose reading is under a minute old.
+    pub refresh: bool,
+}
 
 impl Core {
     /// The accounts that the query names, each with whether a probe of it is under way. One
@@ -55,6 +64,8 @@ impl Core {
         let account = self.account(id).cloned().unwrap_or_default();
         let spent_until = quota::left(Some(&account), target, now.wall).err().map(|spent| spent.until);
         let offline = (!node.is_online()).then(|| format!("node {} is offline", id.node));
+        let login_failure = node.health(&id.target).login_failure();
+        let logged_out = login_failure.map(|failure| format!("its last run failed: {}", failure.message));
         let Account { reading, read_at, last_quota_error, input_tokens, output_tokens, .. } = account;
         let (source, windows, raw) =
             reading.map_or_else(Default::default, |r| (Some(r.source), r.windows, r.raw));
@@ -65,7 +76,7 @@ impl Core {
             read_at,
             windows,
             raw,
-            error: offline.or_else(|| self.logged_out.get(id).or(self.probe_errors.get(id)).cloned()),
+            error: offline.or(logged_out).or_else(|| self.probe_errors.get(id).cloned()),
             readable: target.abilities.quota,
             spent_until,
             input_tokens,
@@ -82,22 +93,40 @@ impl Core {
         reading: Result<Reading, String>,
     ) {
         let id = AccountId { node: alias.to_owned(), target };
-        let Some(target) = self.target(&id) else { return };
-        let mut reading = match reading {
+        if self.target(&id).is_none() {
+            return;
+        }
+        let reading = match reading {
             Ok(reading) => reading,
             Err(error) => return self.end_probe(id, Some(error)),
         };
         let from_run = reading.source == Source::Run;
-        let is_news = from_run || !self.overtaken_probes.contains(&id);
-        let shows_room = is_news && quota::shows_room(&reading.windows, target);
         if from_run && reading.windows.is_empty() {
             return;
         }
-        if !reading.windows.is_empty() {
-            self.logged_out.remove(&id);
+        let is_news = from_run || !self.overtaken_probes.contains(&id);
+        for (sharer, target) in self.sharers(&id) {
+            // One profile's failure to read the quota says nothing of what another has read.
+            if sharer == id || !reading.windows.is_empty() {
+                let shows_room = is_news && quota::shows_room(&reading.windows, &target);
+                self.keep_reading(now, &sharer, reading.clone(), shows_room);
+            }
         }
-        self.change_account(&id, |account| {
-            if from_run {
+        self.reroute = true;
+        if !from_run {
+            self.end_probe(id, None);
+        }
+    }
+
+    fn keep_reading(&mut self, now: Now, id: &AccountId, mut reading: Reading, shows_room: bool) {
+        if let Some(health) = self.health_mut(id)
+            && health.login_failure().is_some()
+            && !reading.windows.is_empty()
+        {
+            *health = Health::UNKNOWN;
+        }
+        self.change_account(id, |account| {
+            if reading.source == Source::Run {
                 // A run says nothing of the windows of other models.
                 let old = account.reading.take().into_iter().flat_map(|old| old.windows);
                 let kept: Vec<_> = old
@@ -108,18 +137,15 @@ impl Core {
             (account.reading, account.read_at) = (Some(reading), Some(now.wall));
             account.spent &= !shows_room;
         });
-        self.reroute = true;
-        self.probe_errors.remove(&id);
-        if !from_run {
-            self.end_probe(id, None);
-        }
+        self.probe_errors.remove(id);
+        self.announce_quota(now, id);
     }
 
     pub(super) fn end_probe(&mut self, id: AccountId, error: Option<String>) {
         self.timers.cancel(&Timer::Probe(id.clone()));
         self.overtaken_probes.remove(&id);
-        self.probe_errors.extend(error.map(|error| (id.clone(), error)));
-        self.effects.probed.push(id);
+        self.effects.answers.push((Question::Probe(id.clone()), error.is_none()));
+        self.probe_errors.extend(error.map(|error| (id, error)));
     }
 
     pub(super) fn abandon_probes(&mut self, alias: &str) {
@@ -132,35 +158,58 @@ impl Core {
         }
     }
 
-    /// Rests the account, and gives its reset if that is known.
+    /// Marks the account as spent, with those that share its quota, and gives its reset if that is known.
     pub(super) fn on_quota_error(
         &mut self,
         now: Now,
         id: &AccountId,
         failure: &Failure,
     ) -> Option<Timestamp> {
-        if self.timers.is_running(&Timer::Probe(id.clone())) {
-            self.overtaken_probes.insert(id.clone());
+        let refused = self.target(id)?.clone();
+        let reading = self.account(id).and_then(|account| account.reading.as_ref());
+        let windows = reading.map(|reading| reading.windows.clone()).unwrap_or_default();
+        for (sharer, target) in self.sharers(id) {
+            // Any sharer's probe would be taken as a reading of this account too.
+            if self.timers.is_running(&Timer::Probe(sharer.clone())) {
+                self.overtaken_probes.insert(sharer.clone());
+            }
+            if quota::is_shared(failure, &windows, &refused, &target) {
+                self.change_account(&sharer, |account| {
+                    account.spent = true;
+                    account.resets_at = failure.resets_at.filter(|at| *at > now.wall);
+                    account.last_quota_error =
+                        Some(QuotaError { at: now.wall, message: failure.message.clone() });
+                });
+                self.announce_quota(now, &sharer);
+            }
         }
-        self.change_account(id, |account| {
-            account.spent = true;
-            account.resets_at = failure.resets_at.filter(|at| *at > now.wall);
-            account.last_quota_error = Some(QuotaError { at: now.wall, message: failure.message.clone() });
-        });
-        let spent = quota::left(self.account(id), self.target(id)?, now.wall).err()?;
+        let spent = quota::left(self.account(id), &refused, now.wall).err()?;
         spent.is_reset.then_some(spent.until)
     }
 
-    pub(super) fn on_auth_error(&mut self, id: &AccountId, failure: &Failure) {
-        self.logged_out.insert(id.clone(), format!("its last run failed: {}", failure.message));
+    /// The account itself, and those of its node that use the same login.
+    fn sharers(&self, id: &AccountId) -> Vec<(AccountId, Target)> {
+        let login = self.target(id).and_then(|target| target.login.as_ref());
+        let shares =
+            |other: &Target| other.name == id.target || login.is_some() && other.login.as_ref() == login;
+        let targets =
+            self.offers(Some(&id.node)).map(|(_, _, target)| target).filter(|target| shares(target));
+        targets
+            .map(|target| (AccountId { node: id.node.clone(), target: target.name.clone() }, target.clone()))
+            .collect()
     }
 
-    pub(super) fn is_logged_out(&self, node: &str, target: &Target) -> bool {
-        self.logged_out.contains_key(&AccountId { node: node.to_owned(), target: target.name.clone() })
+    fn announce_quota(&mut self, now: Now, id: &AccountId) {
+        if let Some(AccountUsage { node, target, windows, spent_until, .. }) = self.usage(now, id) {
+            self.announce(now, News::Quota { node, target, windows, spent_until });
+        }
     }
 
-    pub(super) fn on_completion(&mut self, id: &AccountId, usage: TokenUsage) {
-        self.logged_out.remove(id);
+    pub(super) fn health_mut(&mut self, id: &AccountId) -> Option<&mut Health> {
+        Some(self.nodes.get_mut(&id.node)?.health_mut(&id.target))
+    }
+
+    pub(super) fn count_tokens(&mut self, id: &AccountId, usage: TokenUsage) {
         self.change_account(id, |account| {
             account.input_tokens = account.input_tokens.saturating_add(usage.input_tokens);
             account.output_tokens = account.output_tokens.saturating_add(usage.output_tokens);

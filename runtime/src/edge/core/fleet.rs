@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::{Approval, Core, LinkId, Timer, attempt_id, token_index};
+use super::health::Health;
+use super::run::attempt_id;
+use super::{Core, LinkId, Question, Timer};
 use crate::adapter::declared_targets;
-use crate::config::{Adapters, NodeEntry, NodeSetup, Secret};
-use crate::domain::{AttemptId, ErrorKind, Failure, NodeStatus, RunId, Target};
+use crate::config::{Adapters, NodeSetup, Secret};
+use crate::domain::{
+    AttemptId, Capability, ErrorKind, Failure, News, NodeState, NodeStatus, Rest, RunId, Target,
+};
 use crate::edge::{Refusal, RefusalKind};
 use crate::host::Now;
-use crate::store::edge::{NodeRecord, Write};
+use crate::store::edge::{Approval, NodeRecord, Write};
 use crate::wire::{FromEdge, FromNode, Hello, PROTOCOL_VERSION};
 
 pub struct Node {
@@ -24,6 +29,10 @@ pub struct Node {
     pub load: BTreeMap<String, usize>,
     /// The targets whose one shared process has a run.
     pub busy: BTreeMap<String, RunId>,
+    /// When its link was lost, if it was online until then and did not say that it was leaving.
+    pub cut_off_at: Option<Instant>,
+    /// By target.
+    health: BTreeMap<String, Health>,
     error: Option<String>,
 }
 
@@ -31,6 +40,7 @@ pub struct Link {
     id: LinkId,
     pub store_id: String,
     phase: Phase,
+    capabilities: BTreeSet<Capability>,
 }
 
 #[derive(PartialEq)]
@@ -52,26 +62,42 @@ impl Node {
     pub fn is_online(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.phase == Phase::Ready)
     }
+
+    pub fn can(&self, capability: Capability) -> bool {
+        self.link.as_ref().is_some_and(|link| link.capabilities.contains(&capability))
+    }
+
+    pub fn health(&self, target: &str) -> &Health {
+        self.health.get(target).unwrap_or(&Health::UNKNOWN)
+    }
+
+    pub fn health_mut(&mut self, target: &str) -> &mut Health {
+        self.health.entry(target.to_owned()).or_insert(Health::UNKNOWN)
+    }
+
+    fn resting(&self, now: Now) -> impl Iterator<Item = Rest> {
+        self.health.iter().filter_map(move |(target, health)| {
+            let Health::Resting { until, failure, .. } = health else { return None };
+            let until = now.wall.checked_add(until.saturating_duration_since(now.mono)).ok()?;
+            Some(Rest { target: target.clone(), until, reason: failure.message.clone() })
+        })
+    }
+}
+
+/// Keeps half of a digest, so that the whole is still compared in constant time.
+fn token_index(digest: &[u8]) -> Vec<u8> {
+    digest.iter().take(16).copied().collect()
 }
 
 impl Core {
-    pub(super) fn restore_nodes(
+    pub(super) fn enrol(
         &mut self,
-        configured: &[NodeEntry],
-        mut stored: BTreeMap<String, NodeRecord>,
+        now: Now,
+        alias: &str,
+        token_digest: Vec<u8>,
+        setup: NodeSetup,
+        mut record: NodeRecord,
     ) {
-        for NodeEntry { alias, token, setup } in configured {
-            let record = NodeRecord { token_digest: None, ..stored.remove(alias).unwrap_or_default() };
-            self.enrol(alias.clone(), token.digest(), setup.clone(), record);
-        }
-        for (alias, record) in stored {
-            if let Some(Ok(digest)) = record.token_digest.as_ref().map(hex::decode) {
-                self.enrol(alias, digest, NodeSetup::default(), record);
-            }
-        }
-    }
-
-    fn enrol(&mut self, alias: String, token_digest: Vec<u8>, setup: NodeSetup, mut record: NodeRecord) {
         if setup.adapters.is_some() || record.targets.is_empty() {
             let surely_found = Adapters { mock: true, ..Adapters::default() };
             let mut declared = declared_targets(setup.adapters.as_ref().unwrap_or(&surely_found));
@@ -81,36 +107,73 @@ impl Core {
             }
             record.targets = declared;
         }
-        self.tokens.insert(token_index(&token_digest), alias.clone());
-        let (runs, load, busy) = Default::default();
-        self.nodes
-            .insert(alias, Node { token_digest, setup, record, link: None, runs, load, busy, error: None });
+        self.tokens.insert(token_index(&token_digest), alias.to_owned());
+        let announced = record.announced;
+        let setup = NodeSetup { keep_runs: self.keep_runs, ..setup };
+        let (runs, load, busy, health) = Default::default();
+        let cut_off_at = (announced == Some(NodeState::Online)).then_some(now.mono);
+        let node = Node {
+            token_digest,
+            setup,
+            record,
+            link: None,
+            runs,
+            load,
+            busy,
+            cut_off_at,
+            health,
+            error: None,
+        };
+        self.nodes.insert(alias.to_owned(), node);
+        match announced {
+            None | Some(NodeState::Removed) => self.announce_node(now, alias, NodeState::Added),
+            Some(_) => self.announce_offline(now, alias),
+        }
     }
 
-    pub fn add_node(&mut self, alias: &str, token: &Secret) -> Result<(), Refusal> {
+    fn announce_offline(&mut self, now: Now, alias: &str) {
+        if self.nodes[alias].record.announced == Some(NodeState::Online) {
+            self.announce_node(now, alias, NodeState::Offline);
+        }
+    }
+
+    fn announce_node(&mut self, now: Now, alias: &str, state: NodeState) {
+        let record = &mut self.nodes.get_mut(alias).expect("only a known node is announced").record;
+        record.announced = Some(state);
+        let record = record.clone();
+        self.store_node_state(now, alias, record);
+    }
+
+    /// Stores the record, and tells the feed the state that it has.
+    pub(super) fn store_node_state(&mut self, now: Now, alias: &str, record: NodeRecord) {
+        if let Some(state) = record.announced {
+            self.announce(now, News::Node { node: alias.to_owned(), state });
+        }
+        self.effects.writes.push(Write::Node { alias: alias.to_owned(), record });
+    }
+
+    pub fn add_node(&mut self, now: Now, alias: &str, token: &Secret) -> Result<(), Refusal> {
         let is_fit = |c: char| c.is_alphanumeric() || "-_.".contains(c);
         if !alias.starts_with(char::is_alphanumeric) || alias.len() > 64 || !alias.chars().all(is_fit) {
             let rule =
                 "an alias is up to 64 letters, digits, `-`, `_` and `.`, and starts with a letter or digit";
-            return Err(RefusalKind::Invalid.because(rule));
+            return Err(RefusalKind::Invalid.because(rule).about("alias"));
         }
         if self.nodes.contains_key(alias) {
-            return Err(RefusalKind::Conflict
-                .because(format!("there is a node {alias}; remove it, or choose another alias")));
+            let refusal = RefusalKind::Conflict.because(format!("there is a node {alias}"));
+            return Err(refusal.advise("remove it, or choose another alias").about("alias"));
         }
         let record = NodeRecord { token_digest: Some(hex::encode(token.digest())), ..NodeRecord::default() };
-        self.effects.writes.push(Write::Node { alias: alias.to_owned(), record: record.clone() });
-        self.enrol(alias.to_owned(), token.digest(), NodeSetup::default(), record);
+        self.enrol(now, alias, token.digest(), NodeSetup::default(), record);
         Ok(())
     }
 
     pub fn remove_node(&mut self, now: Now, alias: &str) -> Result<(), Refusal> {
         let node = self.node(alias)?;
         if node.record.token_digest.is_none() {
-            let message = format!(
-                "node {alias} is in the edge's configuration file; remove it there, and restart the edge"
-            );
-            return Err(RefusalKind::Conflict.because(message));
+            let refusal =
+                RefusalKind::Conflict.because(format!("node {alias} is in the edge's configuration file"));
+            return Err(refusal.advise("remove it there, and restart the edge"));
         }
         let (index, link) = (token_index(&node.token_digest), node.link.as_ref().map(|link| link.id));
         if let Some(link) = link {
@@ -123,12 +186,13 @@ impl Core {
         self.nodes.remove(alias);
         self.accounts.remove(alias);
         self.probe_errors.retain(|account, _| account.node != alias);
-        self.logged_out.retain(|account, _| account.node != alias);
         self.effects.writes.push(Write::RemoveNode(alias.to_owned()));
+        self.announce(now, News::Node { node: alias.to_owned(), state: NodeState::Removed });
+        self.reroute = true;
         Ok(())
     }
 
-    pub fn nodes(&self) -> Vec<NodeStatus> {
+    pub fn nodes(&self, now: Now) -> Vec<NodeStatus> {
         let status = |(alias, node): (&String, &Node)| NodeStatus {
             alias: alias.clone(),
             online: node.is_online(),
@@ -136,13 +200,15 @@ impl Core {
             running: node.runs.len(),
             targets: node.record.targets.clone(),
             error: node.error.clone(),
+            resting: node.resting(now).collect(),
         };
         self.nodes.iter().map(status).collect()
     }
 
     pub(super) fn node(&self, alias: &str) -> Result<&Node, Refusal> {
         let unknown = || {
-            RefusalKind::NotFound.because(format!("there is no node `{alias:.64}`; `iop nodes` lists them"))
+            let refusal = RefusalKind::NotFound.because(format!("there is no node `{alias:.64}`"));
+            refusal.advise("`iop nodes` lists them").about("node")
         };
         self.nodes.get(alias).ok_or_else(unknown)
     }
@@ -166,7 +232,8 @@ impl Core {
         self.interrupt_runs(now, &alias, |store| store != hello.store_id, &message);
 
         let node = self.nodes.get_mut(&alias).expect("admitted");
-        node.link = Some(Link { id: link, store_id: hello.store_id, phase: Phase::Starting });
+        let capabilities = BTreeSet::new();
+        node.link = Some(Link { id: link, store_id: hello.store_id, phase: Phase::Starting, capabilities });
         if node.record.version.as_ref() != Some(&hello.version) {
             node.record.version = Some(hello.version);
             self.effects.writes.push(Write::Node { alias: alias.clone(), record: node.record.clone() });
@@ -209,6 +276,11 @@ impl Core {
         Ok(alias.clone())
     }
 
+    fn node_with_token(&self, token: &Secret) -> Option<&String> {
+        let alias = self.tokens.get(&token_index(&token.digest()))?;
+        token.has_digest(&self.nodes.get(alias)?.token_digest).then_some(alias)
+    }
+
     fn refuse(&mut self, link: LinkId, message: String, try_later: bool) {
         // The refusal goes before any closing that is already planned.
         self.effects.frames.retain(|(other, frame)| *other != link || frame.is_some());
@@ -222,10 +294,14 @@ impl Core {
         if node.ready_link().is_some() {
             info!("node {alias} is offline");
         }
+        if node.is_online() {
+            node.cut_off_at = Some(now.mono);
+        }
         node.link = None;
         if !node.runs.is_empty() {
             self.timers.start(Timer::Lost(alias.clone()), now.mono + self.lost_after);
         }
+        self.announce_offline(now, &alias);
         self.abandon_probes(&alias);
         self.reroute = true;
     }
@@ -235,19 +311,26 @@ impl Core {
             return debug!(path = "frame from an old link");
         };
         let node = self.nodes.get_mut(&alias).expect("a link's node exists");
-        let phase = &mut node.link.as_mut().expect("a link's node has it").phase;
+        let Link { phase, capabilities, .. } = node.link.as_mut().expect("a link's node has it");
         match frame {
-            FromNode::Ready { targets, attempts, .. } if *phase == Phase::Starting => {
-                *phase = Phase::Ready;
+            FromNode::Ready { targets, attempts, capabilities: able } if *phase == Phase::Starting => {
+                (*phase, *capabilities) = (Phase::Ready, able.into_iter().collect());
                 self.on_ready(now, &alias, targets, attempts.into_iter().collect());
             }
             FromNode::StartFailed(message) => {
                 warn!("node {alias} failed to start: {}", message.escape_debug());
                 node.error = Some(message);
             }
-            FromNode::Leaving if *phase == Phase::Ready => *phase = Phase::Leaving,
+            FromNode::Leaving if *phase == Phase::Ready => {
+                *phase = Phase::Leaving;
+                self.announce_offline(now, &alias);
+                self.reroute = true;
+            }
             FromNode::Events(events) if *phase != Phase::Starting => self.on_events(now, &alias, events),
             FromNode::Usage { target, reading } => self.on_usage(now, &alias, target, reading),
+            FromNode::FoldersCompared { id, same } => {
+                self.effects.answers.push((Question::SameFolder { node: alias, id }, same));
+            }
             _ => {}
         }
     }
@@ -256,23 +339,23 @@ impl Core {
     fn on_ready(&mut self, now: Now, alias: &str, targets: Vec<Target>, mut known: BTreeSet<AttemptId>) {
         info!("node {alias} is online");
         let node = self.nodes.get_mut(alias).expect("a link's node exists");
-        node.error = None;
-        if node.record.targets != targets {
-            node.record.targets = targets;
-            self.effects.writes.push(Write::Node { alias: alias.to_owned(), record: node.record.clone() });
-        }
+        (node.error, node.cut_off_at) = (None, None);
+        node.health.retain(|name, _| targets.iter().any(|target| target.name == *name));
+        node.record.targets = targets;
+        let runs = node.runs.clone();
+        self.announce_node(now, alias, NodeState::Online);
         self.timers.cancel(&Timer::Lost(alias.to_owned()));
         self.reroute = true;
 
-        for id in node.runs.clone() {
+        for id in runs {
             let run = &self.runs[&id];
-            let live = run.live_attempt().expect("a node's runs have live attempts");
+            let live = run.attempt().expect("a node's runs have live attempts");
             let (attempt, cursor) = (attempt_id(&id, live), live.cursor);
             if known.remove(&attempt) {
                 debug!(path = "resumed", run = %id);
                 let mut missed = vec![FromEdge::Resume { attempt: attempt.clone(), cursor }];
-                missed.extend(run.cancelled.then(|| FromEdge::Cancel(attempt.clone())));
-                missed.extend(run.approvals.iter().filter_map(|(approval, state)| match *state {
+                missed.extend(run.is_cancelled().then(|| FromEdge::Cancel(attempt.clone())));
+                missed.extend(run.progress.approvals.iter().filter_map(|(approval, state)| match *state {
                     Approval::Answered { allow } => Some(FromEdge::Decision {
                         attempt: attempt.clone(),
                         approval: approval.clone(),
@@ -310,7 +393,7 @@ impl Core {
     /// Ends the node's runs that were given to a store that `is_gone`.
     fn interrupt_runs(&mut self, now: Now, alias: &str, is_gone: impl Fn(&str) -> bool, message: &str) {
         for id in self.nodes.get(alias).map(|node| node.runs.clone()).unwrap_or_default() {
-            if self.runs[&id].live_attempt().is_some_and(|attempt| is_gone(&attempt.node_store)) {
+            if self.runs[&id].attempt().is_some_and(|attempt| is_gone(&attempt.node_store)) {
                 debug!(path = "interrupted by the edge", run = %id);
                 self.fail(now, &id, Failure::new(ErrorKind::Interrupted, message));
             }

@@ -1,12 +1,13 @@
 //! What clients ask for: a run, a cancel, the answer to an approval.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tracing::debug;
 
-use super::{Approval, Core, Talk, attempt_id};
-use crate::domain::{Failure, RawJson, Request, RunId, TargetName};
+use super::run::{Phase, attempt_id};
+use super::{Core, Question};
+use crate::domain::{Failure, News, RawJson, Request, RunId, State, TargetName};
 use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable};
 use crate::host::Now;
@@ -14,46 +15,49 @@ use crate::limits::{
     JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX,
     QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX,
 };
-use crate::store::edge::{Conversation, Write};
+use crate::store::edge::{Approval, Found, Write};
 use crate::wire::FromEdge;
 
-/// A request, with what the store has to say of it.
 #[derive(Debug)]
 pub struct Submission {
     /// The run's id, if it turns out to be new.
     pub id: RunId,
     pub request: Request,
     pub key: Option<String>,
-    /// The stored run with that key.
-    pub earlier: Option<(RunId, Request)>,
-    pub conversation: Option<Conversation>,
+    /// The conversation's node has said that the request's `cwd` is the conversation's folder.
+    pub is_same_folder: bool,
 }
 
 impl Core {
-    /// Gives the run's id, which is that of an earlier run if the key is.
-    pub fn submit(&mut self, now: Now, submission: Submission) -> Result<RunId, Refusal> {
-        let Submission { id, mut request, key, earlier, conversation } = submission;
-        let uncommitted = key.as_ref().and_then(|key| self.uncommitted_keys.get(key).cloned());
-        if let Some((id, earlier)) = uncommitted.or(earlier.map(|(id, request)| (id, request.into()))) {
+    /// Gives the run's id, which is that of an earlier run if the key is. `found` has what the store
+    /// knows of the submission's key and conversation.
+    pub fn submit(&mut self, now: Now, submission: Submission, found: &Found) -> Result<RunId, Refusal> {
+        let Submission { id, mut request, key, is_same_folder } = submission;
+        let earlier = key.as_ref().and_then(|key| self.uncommitted_keys.get(key).or(found.runs.get(key)));
+        if let Some((id, earlier)) = earlier {
             debug!(path = "repeated key", run = %id);
-            let message = format!(
-                "this idempotency key belongs to run {id}, which asked for something else; use a new key"
-            );
-            return if is_repeat(&earlier, request) { Ok(id) } else { Err(Conflict.because(message)) };
+            if is_repeat(earlier, request) {
+                return Ok(id.clone());
+            }
+            let cause = format!("this idempotency key belongs to run {id}, which asked for something else");
+            return Err(Conflict.because(cause).advise("use a new key"));
         }
         self.check_limits(&request, key.as_deref())?;
         request.target = self.full_target_name(&request.target, request.node.as_deref())?;
         self.check_abilities(&request)?;
-        self.join_conversation(&mut request, conversation)?;
+        let conversation = request.conversation.as_ref().and_then(|name| found.conversations.get(name));
+        self.join_conversation(&mut request, conversation, is_same_folder)?;
 
         let request = Arc::new(request);
         let first_write = self.effects.writes.len();
         self.open(now, &id, request.clone(), now.wall);
+        self.announce(now, News::Run { run: id.clone(), state: State::Queued, node: None });
         self.enqueue(&id);
         self.route(now);
         self.fail_if_hopeless(now, &id);
         // A caller who cannot wait has only been turned away, and may come back with the same key.
-        let key = key.filter(|_| !request.fail_fast || self.runs.contains_key(&id));
+        let is_turned_away = request.fail_fast && !self.runs.contains_key(&id);
+        let key = if is_turned_away { None } else { key };
         self.uncommitted_keys.extend(key.clone().map(|key| (key, (id.clone(), request.clone()))));
         self.effects
             .writes
@@ -67,70 +71,80 @@ impl Core {
 
     /// Does nothing to a run that has ended.
     pub fn cancel(&mut self, now: Now, id: &RunId) {
-        let Some(run) = self.runs.get_mut(id).filter(|run| !run.cancelled) else { return };
-        let Some(live) = run.live_attempt() else { return self.fail(now, id, Failure::cancelled()) };
-        let (alias, attempt) = (live.account.node.clone(), attempt_id(id, live));
-        run.cancelled = true;
-        self.effects.writes.push(Write::Cancel(id.clone()));
-        self.send(&alias, FromEdge::Cancel(attempt));
+        match self.runs.get_mut(id).map(|run| &mut run.phase) {
+            None | Some(Phase::Dispatched { cancelled: true, .. }) => {}
+            Some(Phase::Behind | Phase::Queued(_)) => self.fail(now, id, Failure::cancelled()),
+            Some(Phase::Dispatched { attempt, cancelled, .. }) => {
+                *cancelled = true;
+                let (alias, attempt) = (attempt.account.node.clone(), attempt_id(id, attempt));
+                self.effects.writes.push(Write::Cancel(id.clone()));
+                self.send(&alias, FromEdge::Cancel(attempt));
+            }
+        }
     }
 
-    /// `None` if the run is not open.
-    pub fn approve(&mut self, id: &RunId, approval: &str, allow: bool) -> Option<Result<(), Refusal>> {
-        let run = self.runs.get_mut(id)?;
-        let live = run.live_attempt().map(|live| (live.account.node.clone(), attempt_id(id, live)));
-        let (Some(state), Some((alias, attempt))) = (run.approvals.get_mut(approval), live) else {
-            return Some(Err(NotFound.because(format!("run {id} has no approval `{approval:.64}`"))));
+    /// Gives what the node will say of the answer, if it is there to be told now. A run that is not
+    /// open is a conflict, even if it never was.
+    pub fn approve(&mut self, id: &RunId, approval: &str, allow: bool) -> Result<Option<Question>, Refusal> {
+        let Some(run) = self.runs.get_mut(id) else {
+            return Err(
+                Conflict.because(format!("run {id} has ended, so its approvals already have their answers"))
+            );
+        };
+        let live = run.attempt().map(|live| (live.account.node.clone(), attempt_id(id, live)));
+        let (Some(state), Some((alias, attempt))) = (run.progress.approvals.get_mut(approval), live) else {
+            return Err(NotFound.because(format!("run {id} has no approval `{approval:.64}`")));
         };
         if *state != Approval::Open {
             debug!(path = "second answer refused", run = %id);
-            let message = format!(
-                "approval {approval} already has its answer, or has expired; `iop show {id}` tells which"
-            );
-            return Some(Err(Conflict.because(message)));
+            let cause = format!("approval {approval} already has its answer, or has expired");
+            return Err(Conflict.because(cause).advise(format!("`iop show {id}` tells which")));
         }
         *state = Approval::Answered { allow };
         self.effects.writes.push(Write::Decide { run: id.clone(), approval: approval.to_owned(), allow });
         self.send(&alias, FromEdge::Decision { attempt, approval: approval.to_owned(), allow });
-        Some(Ok(()))
+        let question = Question::Allowed { run: id.clone(), approval: approval.to_owned() };
+        Ok(self.nodes.get(&alias).is_some_and(|node| node.is_online()).then_some(question))
     }
 
     fn check_limits(&self, request: &Request, key: Option<&str>) -> Result<(), Refusal> {
         if request.prompt.trim().is_empty() && request.history.is_empty() {
-            return Err(Invalid.because("the `prompt` is empty; say what the run is to do"));
+            return Err(Invalid
+                .because("the `prompt` is empty")
+                .advise("say what the run is to do")
+                .about("prompt"));
         }
-        for (field, name) in
-            [("`conversation`", request.conversation.as_deref()), ("the idempotency key", key)]
-        {
-            if name.is_some_and(|name| name.is_empty() || name.len() > NAME_BYTES_MAX) {
-                return Err(Invalid.because(format!("{field} must be from 1 to {NAME_BYTES_MAX} bytes long")));
-            }
+        let is_unfit = |name: &str| name.is_empty() || name.len() > NAME_BYTES_MAX;
+        let unfit = |what| Invalid.because(format!("{what} must be from 1 to {NAME_BYTES_MAX} bytes long"));
+        if request.conversation.as_deref().is_some_and(is_unfit) {
+            return Err(unfit("`conversation`").about("conversation"));
+        }
+        if key.is_some_and(is_unfit) {
+            return Err(unfit("the idempotency key"));
         }
         if request.timeout_sec.is_some_and(|seconds| !(1..=TIMEOUT_SEC_MAX).contains(&seconds)) {
-            return Err(Invalid.because(format!("`timeout_sec` must be from 1 to {TIMEOUT_SEC_MAX}")));
+            return Err(Invalid
+                .because(format!("`timeout_sec` must be from 1 to {TIMEOUT_SEC_MAX}"))
+                .about("timeout_sec"));
         }
         let bytes = request.size_bytes();
         if bytes > PROMPT_BYTES_MAX {
-            let limit = PROMPT_BYTES_MAX / MIB;
-            return Err(TooLarge.because(format!(
-                "the prompt is over the limit of {limit} MiB; put it in a file on the node"
-            )));
+            let cause = format!("the prompt is over the limit of {} MiB", PROMPT_BYTES_MAX / MIB);
+            return Err(TooLarge.because(cause).advise("put it in a file on the node").about("prompt"));
         }
         if request.metadata.as_ref().is_some_and(|metadata| metadata.as_str().len() > METADATA_BYTES_MAX) {
-            return Err(
-                TooLarge.because(format!("`metadata` is over the limit of {} KiB", METADATA_BYTES_MAX >> 10))
-            );
+            let cause = format!("`metadata` is over the limit of {} KiB", METADATA_BYTES_MAX >> 10);
+            return Err(TooLarge.because(cause).about("metadata"));
         }
         if request.free_json().any(RawJson::is_too_deep) {
-            return Err(Invalid.because(format!(
-                "metadata, a schema or a function's input is over {JSON_DEPTH_MAX} levels deep; flatten it"
-            )));
+            let cause =
+                format!("metadata, a schema or a function's input is over {JSON_DEPTH_MAX} levels deep");
+            return Err(Invalid.because(cause).advise("flatten it"));
         }
         if self.runs.len() >= QUEUE_RUNS_MAX || self.request_bytes + bytes > QUEUE_BYTES_MAX {
             let limit = format!("{QUEUE_RUNS_MAX} open runs or {} MiB of prompts", QUEUE_BYTES_MAX / MIB);
-            return Err(
-                Unavailable.because(format!("the queue is at its limit of {limit}; wait for some to end"))
-            );
+            let cause = format!("the queue is at its limit of {limit}");
+            return Err(Unavailable.because(cause).advise("wait for some to end"));
         }
         Ok(())
     }
@@ -150,16 +164,19 @@ impl Core {
         match matches.first() {
             Some(&only) if matches.len() == 1 => Ok(only.clone()),
             Some(_) => {
-                Err(Invalid
-                    .because(format!("the target `{name}` is ambiguous; use one of: {}", list(matches))))
+                let refusal = Invalid.because(format!("the target `{name}` is ambiguous"));
+                Err(refusal.advise(format!("use one of: {}", list(matches))).about("target"))
             }
             None => {
                 let place = node.map(|alias| format!(" on node {alias}")).unwrap_or_default();
-                let known = Some(list(offered().collect())).filter(|known| !known.is_empty());
-                let known = known.map_or("none is offered; add a node".to_owned(), |known| {
-                    format!("known targets: {known}")
-                });
-                Err(NotFound.because(format!("there is no target `{name:.64}`{place}; {known}")))
+                let advice = match list(offered().collect()) {
+                    known if known.is_empty() => "none is offered; add a node".to_owned(),
+                    known => format!("known targets: {known}"),
+                };
+                Err(NotFound
+                    .because(format!("there is no target `{name:.64}`{place}"))
+                    .advise(advice)
+                    .about("target"))
             }
         }
     }
@@ -176,48 +193,6 @@ impl Core {
         }
         refusal.map_or(Ok(()), |unsupported| Err(unsupported.into()))
     }
-
-    /// Starts the request's conversation, or checks the request against it and fills in what it left out.
-    fn join_conversation(
-        &mut self,
-        request: &mut Request,
-        stored: Option<Conversation>,
-    ) -> Result<(), Refusal> {
-        let Some(name) = request.conversation.clone() else { return Ok(()) };
-        let talk = self.conversations.get(&name);
-        let is_busy = talk.is_some_and(|talk| !talk.runs.is_empty());
-        // One whose runs all failed before the agent saw them has nothing to hold it to.
-        let known = talk.map(|talk| talk.record.clone()).or(stored);
-        let record = match known.filter(|record| is_busy || record.has_history || record.session.is_some()) {
-            Some(record) => {
-                if let Some(began) = difference(&record, request) {
-                    let message =
-                        format!("conversation `{name}` began {began}; keep that, or start a new one");
-                    return Err(Invalid.because(message));
-                }
-                (request.system, request.cwd) = (record.system.clone(), record.cwd.clone());
-                record
-            }
-            None => {
-                let Request { target, agentic, system, cwd, .. } = request.clone();
-                let record = Conversation {
-                    target,
-                    agentic,
-                    system,
-                    cwd,
-                    account: None,
-                    session: None,
-                    has_history: false,
-                };
-                self.effects.writes.push(Write::Conversation { name: name.clone(), record: record.clone() });
-                record
-            }
-        };
-        if !is_busy {
-            self.conversations.insert(name, Talk { record, runs: VecDeque::new() });
-        }
-        Ok(())
-    }
 }
 
 /// `stored` has had its target's name completed, and may have taken settings from its conversation.
@@ -227,27 +202,9 @@ fn is_repeat(stored: &Request, mut again: Request) -> bool {
     }
     if again.conversation.is_some() {
         again.system = again.system.or(stored.system.clone());
-        again.cwd = again.cwd.filter(|_| again.agentic).or(stored.cwd.clone());
+        if again.cwd.is_none() || !again.agentic {
+            again.cwd = stored.cwd.clone();
+        }
     }
     *stored == again
-}
-
-/// How the conversation began, where the request asks for something else.
-fn difference(record: &Conversation, request: &Request) -> Option<String> {
-    let node = record.account.as_ref().map(|account| &account.node);
-    if record.target != request.target {
-        Some(format!("with the `target` {}", record.target))
-    } else if record.agentic != request.agentic {
-        Some(
-            if record.agentic { "as an `agentic` run, not as chat" } else { "as chat, not `agentic`" }
-                .to_owned(),
-        )
-    } else if request.system.is_some() && record.system != request.system {
-        Some("with another `system` prompt".to_owned())
-    } else if request.agentic && request.cwd.is_some() && record.cwd != request.cwd {
-        Some(format!("with the `cwd` {}", record.cwd.as_deref().unwrap_or("left out")))
-    } else {
-        node.filter(|node| request.node.as_ref().is_some_and(|asked| asked != *node))
-            .map(|node| format!("on the `node` {node}"))
-    }
 }

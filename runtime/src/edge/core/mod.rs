@@ -6,29 +6,36 @@
 //! Each submodule adds the methods of one concern to [`Core`].
 
 mod accounts;
+mod conversations;
 mod fleet;
+mod health;
 mod intake;
+mod placement;
 mod progress;
+mod queue;
 mod quota;
-mod routing;
+mod restore;
+mod run;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+pub use self::accounts::UsageQuery;
 pub use self::intake::Submission;
 
+use self::conversations::OpenConversation;
 use self::fleet::Node;
-use self::routing::Lane;
-use crate::config::{EdgeConfig, Secret};
-use crate::domain::{Answer, AttemptId, Body, ErrorKind, Failure, Request, Run, RunId, State};
+use self::queue::Lane;
+use self::run::{OpenRun, Phase};
+use crate::domain::{Change, News, Request, Run, RunId, State};
 use crate::host::Now;
-use crate::store::edge::{Account, AccountId, Attempt, Conversation, Snapshot, Write};
+use crate::store::edge::{Abridged, Account, AccountId, Progress, Write};
 use crate::timers::Timers;
 use crate::wire::FromEdge;
 
@@ -41,8 +48,23 @@ pub struct Effects {
     pub writes: Vec<Write>,
     /// `None` closes the link.
     pub frames: Vec<(LinkId, Option<FromEdge>)>,
-    /// Accounts whose probe has ended.
-    pub probed: Vec<AccountId>,
+    pub answers: Vec<(Question, bool)>,
+}
+
+/// Something that a node is to tell, and that a client may wait for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    /// Whether a probe of the account gave a reading.
+    Probe(AccountId),
+    SameFolder {
+        node: String,
+        id: u64,
+    },
+    /// Whether the agent was told that it may go ahead.
+    Allowed {
+        run: RunId,
+        approval: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,12 +72,15 @@ enum Timer {
     Queued(RunId),
     Lost(String),
     Probe(AccountId),
-    /// Look at the queue again, though no message has come.
-    Route,
+    /// Look at the queue again, since a quota may have reset.
+    ResetPoll,
+    /// Look at the queue again, since an account is no longer held back for its health.
+    HoldEnds(Instant),
 }
 
 pub struct Core {
     lost_after: Duration,
+    keep_runs: Option<Duration>,
     nodes: BTreeMap<String, Node>,
     /// Aliases, by the start of their token's digest.
     tokens: BTreeMap<Vec<u8>, String>,
@@ -65,8 +90,6 @@ pub struct Core {
     probe_errors: BTreeMap<AccountId, String>,
     /// Probes under way that began before their account refused a run, so that their room is old news.
     overtaken_probes: BTreeSet<AccountId>,
-    /// Accounts that have not worked since a run failed there with `auth`, and its message.
-    logged_out: BTreeMap<AccountId, String>,
 
     runs: BTreeMap<RunId, OpenRun>,
     request_bytes: usize,
@@ -76,133 +99,18 @@ pub struct Core {
     /// Something has changed that may let a waiting run go.
     reroute: bool,
     /// Those with open runs, and those whose last change may not be committed.
-    conversations: BTreeMap<String, Talk>,
+    conversations: BTreeMap<String, OpenConversation>,
     emptied_conversations: Vec<String>,
     uncommitted_keys: BTreeMap<String, (RunId, Arc<Request>)>,
+    /// How many pairs of folders nodes have been asked to compare.
+    comparisons: u64,
 
+    last_change: u64,
     timers: Timers<Timer>,
     effects: Effects,
 }
 
-/// A conversation and its open runs, of which only the first may be dispatched.
-struct Talk {
-    record: Conversation,
-    runs: VecDeque<RunId>,
-}
-
-struct OpenRun {
-    request: Arc<Request>,
-    request_bytes: usize,
-    created_at: Timestamp,
-    started_at: Option<Timestamp>,
-    arrival: u64,
-    /// When it stops waiting for an account.
-    queue_deadline: Instant,
-    lane: Option<Lane>,
-    /// The latest.
-    attempt: Option<Attempt>,
-    cancelled: bool,
-    last_seq: u64,
-    answer: Answer,
-    /// It has had an event that shows the agent at work.
-    touched: bool,
-    approvals: BTreeMap<String, Approval>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Approval {
-    Open,
-    /// By a client. The node has not confirmed it yet.
-    Answered {
-        allow: bool,
-    },
-    Closed,
-}
-
-impl OpenRun {
-    /// The attempt that a node has, or is about to.
-    fn live_attempt(&self) -> Option<&Attempt> {
-        self.attempt.as_ref().filter(|attempt| !attempt.refused)
-    }
-
-    fn observe(&mut self, body: &Body, at: Timestamp) {
-        self.last_seq += 1;
-        self.answer.apply(body);
-        self.touched |= !matches!(body, Body::Start | Body::Notice { .. } | Body::Reset);
-        match body {
-            Body::Start => self.started_at = Some(at),
-            Body::Approval { id, .. } => drop(self.approvals.insert(id.clone(), Approval::Open)),
-            Body::ApprovalResult { id, .. } => drop(self.approvals.insert(id.clone(), Approval::Closed)),
-            _ => {}
-        }
-    }
-}
-
-fn attempt_id(run: &RunId, attempt: &Attempt) -> AttemptId {
-    AttemptId { run: run.clone(), number: attempt.number }
-}
-
-/// Keeps half of a digest, so that the whole is still compared in constant time.
-fn token_index(digest: &[u8]) -> Vec<u8> {
-    digest.iter().take(16).copied().collect()
-}
-
 impl Core {
-    pub fn restore(now: Now, config: &EdgeConfig, snapshot: Snapshot) -> Self {
-        let talk = |(name, record)| (name, Talk { record, runs: VecDeque::new() });
-        let mut core = Self {
-            lost_after: config.lost_after,
-            nodes: BTreeMap::new(),
-            tokens: BTreeMap::new(),
-            links: BTreeMap::new(),
-            accounts: BTreeMap::new(),
-            probe_errors: BTreeMap::new(),
-            overtaken_probes: BTreeSet::new(),
-            logged_out: BTreeMap::new(),
-            runs: BTreeMap::new(),
-            request_bytes: 0,
-            arrivals: 0,
-            lanes: BTreeMap::new(),
-            reroute: false,
-            conversations: snapshot.conversations.into_iter().map(talk).collect(),
-            emptied_conversations: Vec::new(),
-            uncommitted_keys: BTreeMap::new(),
-            timers: Timers::default(),
-            effects: Effects::default(),
-        };
-        for (AccountId { node, target }, account) in snapshot.accounts {
-            core.accounts.entry(node).or_default().insert(target, account);
-        }
-        core.restore_nodes(&config.nodes, snapshot.nodes);
-
-        let mut orphans = BTreeSet::new();
-        for stored in snapshot.runs {
-            let id = stored.id;
-            let run = core.open(now, &id, stored.request, stored.created_at);
-            stored.events.iter().for_each(|event| run.observe(&event.body, event.at));
-            for (approval, allow) in stored.decisions {
-                if let Some(state @ Approval::Open) = run.approvals.get_mut(&approval) {
-                    *state = Approval::Answered { allow };
-                }
-            }
-            (run.attempt, run.cancelled) = (stored.attempt, stored.cancelled);
-            match run.live_attempt().map(|attempt| attempt.account.node.clone()) {
-                None => core.enqueue(&id),
-                Some(alias) if core.nodes.contains_key(&alias) => {
-                    core.occupy(&id);
-                    core.timers.start(Timer::Lost(alias), now.mono + core.lost_after);
-                }
-                Some(alias) => drop(orphans.insert((alias, id))),
-            }
-        }
-        for (alias, id) in orphans {
-            let message = format!("node {alias} is no longer in the edge's configuration");
-            core.fail(now, &id, Failure::new(ErrorKind::Interrupted, message));
-        }
-        core.timers.start(Timer::Route, now.mono);
-        core
-    }
-
     /// Fires the timers that are due, places what waits, and gives what is to be done.
     pub fn effects(&mut self, now: Now) -> Effects {
         while let Some(timer) = self.timers.pop_due(now.mono) {
@@ -212,7 +120,7 @@ impl Core {
                 Timer::Probe(account) => {
                     self.end_probe(account, Some("the node did not answer in time".into()))
                 }
-                Timer::Route => self.reroute = true,
+                Timer::ResetPoll | Timer::HoldEnds(_) => self.reroute = true,
             }
         }
         self.route(now);
@@ -223,7 +131,7 @@ impl Core {
     pub fn committed(&mut self) {
         self.uncommitted_keys.clear();
         for name in std::mem::take(&mut self.emptied_conversations) {
-            if self.conversations.get(&name).is_some_and(|talk| talk.runs.is_empty()) {
+            if self.conversations.get(&name).is_some_and(|open| open.runs.is_empty()) {
                 self.conversations.remove(&name);
             }
         }
@@ -233,34 +141,31 @@ impl Core {
         self.timers.next()
     }
 
-    /// A run that has not ended.
-    pub fn view(&self, now: Now, id: &RunId) -> Option<Run> {
+    /// A run that has not ended, as clients see it.
+    pub fn view(&self, now: Now, id: &RunId) -> Option<Abridged<Run>> {
         let run = self.runs.get(id)?;
-        Some(Run {
-            state: if run.attempt.is_some() { State::Running } else { State::Queued },
-            node: run.attempt.as_ref().map(|attempt| attempt.account.node.clone()),
-            served_by: run.attempt.as_ref().map(|attempt| attempt.account.target.clone()),
-            text: run.answer.so_far().to_owned(),
-            started_at: run.started_at,
+        let Abridged { value: text, long_text } = run.progress.text(None);
+        let value = Run {
+            state: run.state(),
+            node: run.latest_account().map(|account| account.node.clone()),
+            served_by: run.latest_account().map(|account| account.target.clone()),
+            text,
+            started_at: run.progress.started_at,
             waiting_for: self.waiting_for(now, run),
             ..Run::queued(id.clone(), &run.request, run.created_at)
-        })
-    }
-
-    /// Each open run, with the number of its latest event.
-    pub fn open_runs(&self) -> impl Iterator<Item = (RunId, u64)> {
-        self.runs.iter().map(|(id, run)| (id.clone(), run.last_seq))
+        };
+        Some(Abridged { value, long_text })
     }
 
     /// How many runs are queued, and how many running.
     pub fn load(&self) -> (usize, usize) {
-        let running = self.runs.values().filter(|run| run.attempt.is_some()).count();
+        let running = self.runs.values().filter(|run| run.state() == State::Running).count();
         (self.runs.len() - running, running)
     }
 
     fn open(&mut self, now: Now, id: &RunId, request: Arc<Request>, created_at: Timestamp) -> &mut OpenRun {
-        if let Some(talk) = request.conversation.as_ref().and_then(|name| self.conversations.get_mut(name)) {
-            talk.runs.push_back(id.clone());
+        if let Some(open) = request.conversation.as_ref().and_then(|name| self.conversations.get_mut(name)) {
+            open.runs.push_back(id.clone());
         }
         let waited = Duration::try_from(now.wall.duration_since(created_at)).unwrap_or_default();
         let request_bytes = request.size_bytes();
@@ -271,32 +176,18 @@ impl Core {
             request,
             request_bytes,
             created_at,
-            started_at: None,
             arrival: self.arrivals,
-            lane: None,
-            attempt: None,
-            cancelled: false,
-            last_seq: 0,
-            answer: Answer::default(),
-            touched: false,
-            approvals: BTreeMap::new(),
+            phase: Phase::Behind,
+            declined: Vec::new(),
+            progress: Progress::default(),
         };
         self.runs.entry(id.clone()).or_insert(run)
     }
 
-    fn talk(&self, run: &OpenRun) -> Option<&Talk> {
-        self.conversations.get(run.request.conversation.as_ref()?)
-    }
-
-    /// Changes the conversation of an open run, if it has one, and stores it.
-    fn change_conversation(&mut self, id: &RunId, change: impl FnOnce(&mut Conversation)) {
-        let Some(name) = self.runs.get(id).and_then(|run| run.request.conversation.as_ref()) else { return };
-        let Some(Talk { record, .. }) = self.conversations.get_mut(name) else { return };
-        let before = record.clone();
-        change(record);
-        if *record != before {
-            self.effects.writes.push(Write::Conversation { name: name.clone(), record: record.clone() });
-        }
+    /// Adds to the feed, in the same commit as what it tells of.
+    fn announce(&mut self, now: Now, news: News) {
+        self.last_change += 1;
+        self.effects.writes.push(Write::Change(Change { seq: self.last_change, at: now.wall, news }));
     }
 
     /// Sends to a node that has said it is ready. What another misses, it is told when it says so.
@@ -304,10 +195,5 @@ impl Core {
         if let Some(link) = self.nodes.get(alias).and_then(Node::ready_link) {
             self.effects.frames.push((link, Some(frame)));
         }
-    }
-
-    fn node_with_token(&self, token: &Secret) -> Option<&String> {
-        let alias = self.tokens.get(&token_index(&token.digest()))?;
-        token.has_digest(&self.nodes.get(alias)?.token_digest).then_some(alias)
     }
 }

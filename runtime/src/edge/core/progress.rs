@@ -2,26 +2,28 @@
 
 use tracing::{debug, warn};
 
-use super::routing::{Placement, shares_process};
-use super::{Core, attempt_id};
-use crate::domain::{Body, ErrorKind, Event, Failure, RunId};
+use super::health::Health;
+use super::placement::{Placement, shares_process};
+use super::run::{Phase, attempt_id};
+use super::{Core, Question};
+use crate::domain::{ApprovalState, Body, ErrorCode, ErrorKind, Event, Failure, News, RunId};
 use crate::host::Now;
-use crate::store::edge::Write;
+use crate::store::edge::{AccountId, Attempt, Declined, Write};
 use crate::wire::{Events, FromEdge};
 
-/// Each refusal rests an account, so only a run that outlasts those rests could come this far.
+/// Each one that is declined rests an account, so only a run that outlasts those rests comes this far.
 const ATTEMPTS_MAX: u32 = 32;
 
 impl Core {
     pub(super) fn on_events(&mut self, now: Now, alias: &str, events: Events) {
         let Events { attempt, first_seq, bodies, session } = events;
         let id = attempt.run.clone();
-        let live = self.runs.get(&id).and_then(|run| run.live_attempt());
+        let live = self.runs.get(&id).and_then(|run| run.attempt());
         let Some(live) = live.filter(|live| live.number == attempt.number && live.account.node == alias)
         else {
             return self.send(alias, FromEdge::Release(attempt));
         };
-        let mut cursor = live.cursor;
+        let (account, mut cursor) = (live.account.clone(), live.cursor);
         if first_seq > cursor + 1 {
             warn!("node {alias} no longer has the events of run {id} that follow number {cursor}");
             let message = format!(
@@ -38,13 +40,17 @@ impl Core {
                 Body::Error(failure) => return self.on_failure(now, &id, failure),
                 _ if seq <= cursor => continue,
                 Body::Complete { .. } => return self.end(now, &id, body),
-                Body::Start if self.runs[&id].started_at.is_some() => {}
+                Body::Start if self.runs[&id].progress.started_at.is_some() => {}
+                Body::ToolCall { .. } | Body::ToolResult { .. } | Body::Approval { .. } => {
+                    self.on_work(&account);
+                    self.record(now, &id, body);
+                }
                 body => self.record(now, &id, body),
             }
             cursor = seq;
         }
-        if let Some(live) = self.runs.get_mut(&id).and_then(|run| run.attempt.as_mut()) {
-            live.cursor = cursor;
+        if let Some(Phase::Dispatched { attempt, .. }) = self.runs.get_mut(&id).map(|run| &mut run.phase) {
+            attempt.cursor = cursor;
         }
         self.effects.writes.push(Write::Advance { attempt: attempt.clone(), cursor });
         self.send(alias, FromEdge::Acknowledge { attempt, cursor });
@@ -53,50 +59,73 @@ impl Core {
     /// Adds an event that is no ending to the run's history.
     pub(super) fn record(&mut self, now: Now, id: &RunId, body: Body) {
         let Some(run) = self.runs.get_mut(id) else { return };
-        run.observe(&body, now.wall);
-        self.effects.writes.push(Write::Event(Event {
-            run: id.clone(),
-            seq: run.last_seq,
-            body,
-            at: now.wall,
-        }));
+        let event = Event { run: id.clone(), seq: run.progress.last_seq + 1, body, at: now.wall };
+        run.progress.observe(&event);
+        let approval = match &event.body {
+            Body::Approval { id, .. } => Some((id.clone(), ApprovalState::Open)),
+            Body::ApprovalResult { id, allowed: true } => Some((id.clone(), ApprovalState::Allowed)),
+            Body::ApprovalResult { id, allowed: false } => Some((id.clone(), ApprovalState::Denied)),
+            _ => None,
+        };
+        self.effects.writes.push(Write::Event(event));
+        let Some((approval, state)) = approval else { return };
+        if state != ApprovalState::Open {
+            let question = Question::Allowed { run: id.clone(), approval: approval.clone() };
+            self.effects.answers.push((question, state == ApprovalState::Allowed));
+        }
+        self.announce(now, News::Approval { run: id.clone(), id: approval, state });
     }
 
-    fn on_failure(&mut self, now: Now, id: &RunId, mut failure: Failure) {
-        let account = self.runs[id].live_attempt().map(|live| live.account.clone());
-        if let Some(account) = account.filter(|_| failure.kind == ErrorKind::Auth) {
-            self.on_auth_error(&account, &failure);
-        }
-        let run = &self.runs[id];
-        let Some(live) = run.live_attempt().filter(|_| failure.kind == ErrorKind::Quota).cloned() else {
-            return self.fail(now, id, failure);
-        };
-        // A shared process shows nothing of a turn until it ends, so it may have used tools unseen.
-        let target = self.nodes[&live.account.node].target(&live.account.target);
-        let did_nothing = !run.touched && target.is_some_and(|target| !shares_process(target, &run.request));
-        let may_move = did_nothing
-            && !run.cancelled
-            && live.number < ATTEMPTS_MAX
-            && self.talk(run).is_none_or(|talk| !talk.record.has_history);
-        failure.resets_at = self.on_quota_error(now, &live.account, &failure).or(failure.resets_at);
-        if !may_move {
-            return self.fail(now, id, failure);
-        }
+    /// The account has shown that it works.
+    fn on_work(&mut self, account: &AccountId) {
+        let before = self.health_mut(account).map(|health| std::mem::replace(health, Health::Sound));
+        self.reroute |= before != Some(Health::Sound);
+    }
 
+    /// The node has reported that the run's attempt failed.
+    fn on_failure(&mut self, now: Now, id: &RunId, mut failure: Failure) {
+        let run = &self.runs[id];
+        let live = run.attempt().expect("only a live attempt's events are taken").clone();
+        let target = self.nodes[&live.account.node].target(&live.account.target);
+        // A shared process shows nothing of a turn until it ends, so it may have used tools unseen.
+        let shows_its_work = target.is_some_and(|target| !shares_process(target, &run.request));
+        let is_declined =
+            failure.code == Some(ErrorCode::NotStarted) || failure.kind == ErrorKind::Quota && shows_its_work;
+        let did_nothing = !run.progress.touched && is_declined;
+        let is_cancelled = run.is_cancelled();
+
+        if failure.kind == ErrorKind::Quota {
+            failure.resets_at = self.on_quota_error(now, &live.account, &failure).or(failure.resets_at);
+        }
+        if !self.runs[id].progress.used_tools || failure.kind == ErrorKind::Auth {
+            self.health_mut(&live.account).expect("indexed above").on_failure(now.mono, &failure);
+        }
+        match (did_nothing, is_cancelled) {
+            (true, false) => self.move_on(now, id, &live, failure),
+            (true, true) => self.fail(now, id, Failure::cancelled()),
+            (false, _) => self.fail(now, id, failure),
+        }
+    }
+
+    /// Queues a run whose attempt did nothing, if another account is there for it. Else it fails.
+    fn move_on(&mut self, now: Now, id: &RunId, live: &Attempt, failure: Failure) {
+        let has_history = self.conversation(&self.runs[id]).is_some_and(|open| open.record.has_history);
+        if has_history || live.number >= ATTEMPTS_MAX {
+            return self.fail(now, id, failure);
+        }
         self.change_conversation(id, |conversation| {
             (conversation.account, conversation.session) = (None, None)
         });
-        if matches!(
-            self.place(now, &self.runs[id]),
-            Placement::Spent(_) | Placement::Nowhere | Placement::Offline
-        ) {
+        let declined = Declined { account: live.account.clone(), failure: failure.clone() };
+        self.runs.get_mut(id).expect("indexed above").declined.push(declined);
+        if !matches!(self.place(now, &self.runs[id]), Placement::On(_) | Placement::Busy { .. }) {
             return self.fail(now, id, failure);
         }
-        debug!(path = "refused for quota", run = %id);
+        if failure.kind == ErrorKind::Quota {
+            debug!(path = "refused for quota", run = %id);
+        }
         self.vacate(id);
-        self.effects.writes.push(Write::Refuse(attempt_id(id, &live)));
-        let run = self.runs.get_mut(id).expect("indexed above");
-        run.attempt.as_mut().expect("it was live").refused = true;
+        self.effects.writes.push(Write::Decline { attempt: attempt_id(id, live), failure });
         self.enqueue(id);
     }
 
@@ -106,16 +135,14 @@ impl Core {
 
     fn end(&mut self, now: Now, id: &RunId, ending: Body) {
         let Some(run) = self.runs.get(id) else { return };
-        let (account, touched) = (run.live_attempt().map(|live| live.account.clone()), run.touched);
-        let mut text = run.answer.so_far();
-        if let Body::Complete { finish, .. } = ending {
-            text = run.answer.completed(finish);
+        let (account, touched) = (run.latest_account().cloned(), run.progress.touched);
+        let mut finished = None;
+        if let (Body::Complete { finish, usage, .. }, Some(account)) = (&ending, &account) {
+            finished = Some(*finish);
+            self.on_work(account);
+            self.count_tokens(account, *usage);
         }
-        let text = text.to_owned();
-        if let (Body::Complete { usage, .. }, Some(account)) = (&ending, account) {
-            self.on_completion(&account, *usage);
-        }
-        if touched || matches!(ending, Body::Complete { .. }) {
+        if touched || finished.is_some() {
             self.change_conversation(id, |conversation| conversation.has_history = true);
         }
         self.dequeue(id);
@@ -123,21 +150,12 @@ impl Core {
 
         let run = self.runs.remove(id).expect("found above");
         self.request_bytes -= run.request_bytes;
-        let event = Event { run: id.clone(), seq: run.last_seq + 1, body: ending, at: now.wall };
-        self.effects.writes.push(Write::End { event, text });
+        let news = News::Run { run: id.clone(), state: ending.state(), node: account.map(|it| it.node) };
+        let event = Event { run: id.clone(), seq: run.progress.last_seq + 1, body: ending, at: now.wall };
+        self.effects.writes.push(Write::End { event, text: run.progress.text(finished) });
+        self.announce(now, news);
         if let Some(name) = &run.request.conversation {
             self.leave_conversation(name, id);
-        }
-    }
-
-    fn leave_conversation(&mut self, name: &str, id: &RunId) {
-        let Some(talk) = self.conversations.get_mut(name) else { return };
-        let position = talk.runs.iter().position(|other| other == id);
-        position.and_then(|position| talk.runs.remove(position));
-        match talk.runs.front().cloned() {
-            None => self.emptied_conversations.push(name.to_owned()),
-            Some(next) if position == Some(0) => self.enqueue(&next),
-            Some(_) => {}
         }
     }
 }

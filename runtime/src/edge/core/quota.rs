@@ -32,7 +32,7 @@ pub fn left(account: Option<&Account>, target: &Target, now: Timestamp) -> Resul
         }),
     };
     let refused_at = account.last_quota_error.as_ref().map(|error| error.at);
-    let empty = windows().filter(|window| is_empty(window));
+    let empty = windows().filter(|window| is_empty(window) && !target.extra_usage);
     let reasons =
         empty.map(|window| spent(window.resets_at.filter(|at| Some(*at) > account.read_at), account.read_at));
     let reasons = reasons.chain(account.spent.then(|| spent(account.resets_at, refused_at)));
@@ -53,10 +53,18 @@ pub fn shows_room(windows: &[Window], target: &Target) -> bool {
     windows.peek().is_some() && !windows.any(is_empty)
 }
 
-pub fn refusal(target: &str, spent: Spent) -> Failure {
+pub fn failure(target: &str, spent: Spent) -> Failure {
     let until = if spent.is_reset { "it resets at" } else { "iop will look again at" };
     let message = format!("the quota of {target} is spent; {until} {:.0}", spent.until);
     Failure { resets_at: Some(spent.until), ..Failure::new(ErrorKind::Quota, message) }
+}
+
+/// Whether a refusal that one target of a login got holds for another. It does not where it comes
+/// from a window of the first one's model alone.
+pub fn is_shared(refusal: &Failure, windows: &[Window], refused: &Target, other: &Target) -> bool {
+    let is_named = |model: &String| refusal.message.to_lowercase().contains(&model.to_lowercase());
+    let mut own = windows.iter().filter(|window| counts_for(window, refused) && !counts_for(window, other));
+    !own.any(|window| is_empty(window) || window.model.as_ref().is_some_and(is_named))
 }
 
 fn is_empty(window: &Window) -> bool {

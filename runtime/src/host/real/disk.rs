@@ -1,26 +1,17 @@
-//! The real disk, and which thread waits for it.
+//! The real disk.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use crate::host::{Disk, DiskWork};
+use crate::host::{Disk, DiskWork, FileId};
 
-/// On a quick disk, the trip to another thread and back costs as much as the sync. So a commit
-/// that soon follows a quick one is made in place.
-const QUICK: Duration = Duration::from_millis(2);
-/// Short, since every task would wait for a disk that has become slow in the meantime.
-const SOON: Duration = Duration::from_millis(50);
-const BLOCK: [u8; 4096] = [0; _];
+const OWNER_ONLY: u32 = 0o600;
 
-#[derive(Default)]
-pub struct RealDisk {
-    in_place_until: Arc<Mutex<Option<Instant>>>,
-}
+pub struct RealDisk;
 
 #[async_trait]
 impl Disk for RealDisk {
@@ -28,29 +19,36 @@ impl Disk for RealDisk {
         path.to_owned()
     }
 
-    fn lay_out(&self, file: &Path, bytes: u64) -> io::Result<()> {
-        let mut file = File::options().append(true).open(file)?;
-        // A block at a time, since the kernel caches one large write in units that are slow to sync.
-        for _ in (file.metadata()?.len()..bytes).step_by(BLOCK.len()) {
-            file.write_all(&BLOCK)?;
+    /// SQLite gives the files that it makes later the mode of the database.
+    fn make_private(&self, database: &Path) -> io::Result<()> {
+        if !database.try_exists()? {
+            File::options().append(true).create(true).mode(OWNER_ONLY).open(database)?;
         }
-        file.sync_data()
+        for suffix in ["", "-wal", "-shm"] {
+            let mut path = database.to_owned();
+            path.as_mut_os_string().push(suffix);
+            let is_shared = fs::metadata(&path).is_ok_and(|file| file.mode() & 0o077 != 0);
+            // A file of another user's, or on a file system without modes, still has to open.
+            if is_shared && let Err(error) = fs::set_permissions(&path, Permissions::from_mode(OWNER_ONLY)) {
+                tracing::warn!(
+                    "other users can read {}, and iop cannot change that: {error}",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn file_id(&self, path: &Path) -> Option<FileId> {
+        fs::metadata(path).ok().map(|file| FileId { device: file.dev(), inode: file.ino() })
+    }
+
+    fn is_empty(&self, path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|file| file.len() == 0)
     }
 
     async fn before_commit(&self) -> io::Result<()> {
         Ok(())
-    }
-
-    async fn commit(&self, work: DiskWork) {
-        let until = self.in_place_until.clone();
-        let in_place = Some(Instant::now()) < *until.lock().unwrap_or_else(PoisonError::into_inner);
-        let timed = move || {
-            let began = Instant::now();
-            work();
-            *until.lock().unwrap_or_else(PoisonError::into_inner) =
-                (began.elapsed() < QUICK).then(|| began + SOON);
-        };
-        if in_place { timed() } else { self.blocking(Box::new(timed)).await }
     }
 
     async fn after_commit(&self) -> io::Result<()> {
@@ -64,42 +62,5 @@ impl Disk for RealDisk {
             // The runtime is shutting down, and the caller must not go on as if the work were done.
             Err(Err(_)) => std::future::pending().await,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-    use std::thread;
-
-    use super::*;
-
-    async fn commits_in_place(disk: &RealDisk, takes: Duration) -> bool {
-        let (sender, committer) = mpsc::channel();
-        disk.commit(Box::new(move || {
-            thread::sleep(takes);
-            sender.send(thread::current().id()).unwrap();
-        }))
-        .await;
-        committer.recv().unwrap() == thread::current().id()
-    }
-
-    #[test]
-    fn laying_out_a_file_only_adds_to_it() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, [7; 4096]).unwrap();
-        for bytes in [8192, 100] {
-            RealDisk::default().lay_out(file.path(), bytes).unwrap();
-            assert_eq!(std::fs::read(&file).unwrap(), [[7; 4096], [0; 4096]].concat());
-        }
-    }
-
-    #[tokio::test]
-    async fn a_slow_disk_holds_up_other_tasks_for_one_commit_at_most() {
-        let disk = RealDisk::default();
-        assert!(!commits_in_place(&disk, Duration::ZERO).await);
-        *disk.in_place_until.lock().unwrap() = Some(Instant::now() + Duration::from_secs(3600));
-        assert!(commits_in_place(&disk, QUICK).await);
-        assert!(!commits_in_place(&disk, QUICK).await);
     }
 }

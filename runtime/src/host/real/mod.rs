@@ -27,7 +27,7 @@ impl Host {
             net: machine.clone(),
             spawner: machine.clone(),
             files: machine,
-            disk: Arc::new(disk::RealDisk::default()),
+            disk: Arc::new(disk::RealDisk),
         }
     }
 }

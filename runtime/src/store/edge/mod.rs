@@ -1,83 +1,75 @@
-//! The edge's store: runs, their events and attempts, and what is known of nodes and accounts.
+//! The edge's store: runs, their events and attempts, what is known of nodes and accounts, and the
+//! feed of changes.
+//!
+//! The edge knows it as two traits. Whatever implements them must pass the suite in `conformance`.
 
-mod read;
+#[cfg(test)]
+mod conformance;
+mod pages;
+mod progress;
 mod records;
-mod write;
+pub mod sqlite;
 
-pub use read::Reader;
+pub use pages::*;
+pub use progress::{Approval, Progress};
 pub use records::*;
 
-use std::path::Path;
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use jiff::Timestamp;
-use rusqlite::Connection;
-use rusqlite_migration::M;
 
-use super::{Database, Lock, OpenError, Schema, StoreError, execute, json, select_one};
-use crate::domain::{Request, RunId};
-use crate::host::Host;
+use super::{CommitError, StoreError};
+use crate::domain::{Change, Event, Request, Run, RunId};
 
-const MIGRATIONS: &[M] =
-    &[M::up(include_str!("../migrations/edge-1.sql")), M::up(include_str!("../migrations/edge-2.sql"))];
-const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
+pub type Opened = (Box<dyn Store>, Arc<dyn History>);
 
-/// The one writer.
-pub struct EdgeStore {
-    database: Database,
-    _lock: Lock,
+/// The one writer, which only the edge's driver holds.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// `make` is called the first time, and what it makes is kept.
+    async fn identity(&self, make: fn() -> io::Result<KeyPair>) -> Result<KeyPair, StoreError>;
+
+    /// A damaged record does not fail it.
+    async fn snapshot(&self) -> Result<Snapshot, StoreError>;
+
+    async fn lookup(&self, wanted: Lookup) -> Result<Found, StoreError>;
+
+    /// Stores all the writes or none, durably. With no writes, it still proves that it could.
+    async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError>;
+
+    /// Deletes some of what ended before `cutoff`: runs, conversations that have no run left, and
+    /// changes but the newest. Returns false once there is no more.
+    async fn prune(&self, cutoff: Timestamp) -> Result<bool, CommitError>;
 }
 
-impl EdgeStore {
-    pub fn open(host: &Host, folder: &Path) -> Result<(Self, Reader), OpenError> {
-        let (database, lock) = SCHEMA.open(host, folder)?;
-        let file = SCHEMA.file(folder);
-        let reader = Database::connect(host, &file).map_err(|cause| OpenError::Unusable { file, cause })?;
-        Ok((Self { database, _lock: lock }, Reader(reader)))
-    }
+/// What has been committed, for clients, who then never wait for a commit.
+///
+/// An open run comes without its text.
+#[async_trait]
+pub trait History: Send + Sync {
+    /// Fails if the store cannot be read, or is no longer where the next start will look for it.
+    async fn check(&self) -> Result<(), StoreError>;
 
-    /// The TLS certificate and its key. `make` is called the first time.
-    pub fn identity(
-        &self,
-        make: impl FnOnce() -> std::io::Result<(Vec<u8>, Vec<u8>)>,
-    ) -> Result<(Vec<u8>, Vec<u8>), StoreError> {
-        let sql = "SELECT certificate, key FROM identity";
-        if let Some(found) =
-            self.database.now(|connection| select_one(connection, sql, (), |row| row.try_into()))?
-        {
-            return Ok(found);
-        }
-        let made = make()?;
-        self.database.now(|connection| {
-            execute(connection, "INSERT INTO identity VALUES (?, ?)", [&made.0, &made.1])
-        })?;
-        Ok(made)
-    }
+    async fn run(&self, id: &RunId) -> Result<Option<Abridged<Run>>, StoreError>;
 
-    pub async fn snapshot(&self) -> Result<Snapshot, StoreError> {
-        self.database.read(|connection| read::snapshot(connection)).await
-    }
+    /// Newest first, and cut short where they are large. `None` if `before` is unknown.
+    async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError>;
 
-    pub fn run_with_key(&self, key: &str) -> Result<Option<(RunId, Request)>, StoreError> {
-        let sql = "SELECT id, request FROM runs WHERE idempotency_key = ?";
-        let read = |row: &rusqlite::Row| Ok((RunId(row.get("id")?), json(row, "request")?));
-        self.database.now(|connection| select_one(connection, sql, [key], read))
-    }
+    /// The newest run of this very request, among those that are open or have ended `since`.
+    async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError>;
 
-    pub fn conversation(&self, name: &str) -> Result<Option<Conversation>, StoreError> {
-        self.database.now(|connection| read::conversation(connection, name))
-    }
+    /// The number of the run's latest event, or 0. `None` if the run is unknown.
+    async fn last_seq(&self, id: &RunId) -> Result<Option<u64>, StoreError>;
 
-    /// Commits all the writes or none, and gives them back.
-    pub async fn commit(&self, writes: Vec<Write>) -> Result<Vec<Write>, StoreError> {
-        let work = |connection: &Connection| {
-            writes.iter().try_for_each(|write| write::apply(connection, write))?;
-            Ok(writes)
-        };
-        self.database.commit(work).await
-    }
+    /// A page of the run's events after the one numbered `after`.
+    async fn events(&self, id: &RunId, after: u64) -> Result<Abridged<Vec<Event>>, StoreError>;
 
-    /// Deletes some of the runs that ended before `cutoff`, and says how many.
-    pub async fn prune(&self, cutoff: Timestamp) -> Result<usize, StoreError> {
-        self.database.commit(move |connection| write::prune(connection, cutoff)).await
-    }
+    /// The cursors from which the feed can be read with nothing missing.
+    async fn feed_cursors(&self) -> Result<RangeInclusive<u64>, StoreError>;
+
+    /// A page of the changes that are kept after the one numbered `after`.
+    async fn changes(&self, after: u64) -> Result<Vec<Change>, StoreError>;
 }

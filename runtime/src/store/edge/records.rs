@@ -1,13 +1,14 @@
 //! What the edge keeps. The records with serde derives are stored as JSON, so a new field needs a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{Abridged, Progress};
 use crate::domain::usage::{QuotaError, Reading};
-use crate::domain::{AttemptId, Event, Request, RunId, Target};
+use crate::domain::{AttemptId, Change, Event, Failure, NodeState, Request, RunId, Target};
 
 /// One target on one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,6 +39,8 @@ pub struct NodeRecord {
     pub version: Option<String>,
     /// What it last offered.
     pub targets: Vec<Target>,
+    /// What the feed last said of it. After a crash that may be out of date, and is then corrected.
+    pub announced: Option<NodeState>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,10 +61,24 @@ pub struct Conversation {
 pub struct Attempt {
     pub number: u32,
     pub account: AccountId,
+    /// The id of the node's store. Another store of that node does not know the attempt.
     pub node_store: String,
+    /// How many of the attempt's own events are stored.
     pub cursor: u64,
-    /// For quota, before it did anything.
-    pub refused: bool,
+}
+
+/// An attempt that failed before it did anything, so that its run may have another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declined {
+    pub account: AccountId,
+    pub failure: Failure,
+}
+
+/// The TLS certificate that nodes pin, and its key, in DER.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyPair {
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,13 +97,16 @@ pub enum Write {
         attempt: AttemptId,
         cursor: u64,
     },
-    Refuse(AttemptId),
+    Decline {
+        attempt: AttemptId,
+        failure: Failure,
+    },
     /// Any event but an ending.
     Event(Event),
     /// The ending, and the run's text. That of a `complete` event is left empty.
     End {
         event: Event,
-        text: String,
+        text: Abridged<String>,
     },
     Cancel(RunId),
     Decide {
@@ -107,6 +127,7 @@ pub enum Write {
         record: NodeRecord,
     },
     RemoveNode(String),
+    Change(Change),
 }
 
 /// All that the edge needs to go on after a restart. Ended runs are no part of it.
@@ -118,16 +139,34 @@ pub struct Snapshot {
     pub conversations: BTreeMap<String, Conversation>,
     pub nodes: BTreeMap<String, NodeRecord>,
     pub accounts: BTreeMap<AccountId, Account>,
+    /// The number of the feed's newest change, or 0.
+    pub last_change: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct OpenRun {
     pub id: RunId,
-    pub request: Arc<Request>,
+    /// `None` if it is damaged.
+    pub request: Option<Arc<Request>>,
     pub created_at: Timestamp,
     pub cancelled: bool,
-    /// The latest.
+    /// The one that a node has, or is about to.
     pub attempt: Option<Attempt>,
-    pub events: Vec<Event>,
-    pub decisions: BTreeMap<String, bool>,
+    /// The attempts before it.
+    pub declined: Vec<Declined>,
+    pub progress: Progress,
+}
+
+/// What a batch of commands needs to know beyond the snapshot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lookup {
+    pub keys: BTreeSet<String>,
+    pub conversations: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Found {
+    /// By idempotency key.
+    pub runs: BTreeMap<String, (RunId, Arc<Request>)>,
+    pub conversations: BTreeMap<String, Conversation>,
 }

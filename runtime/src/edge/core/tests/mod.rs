@@ -8,11 +8,13 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::config::{Adapters, ApiConfig, CliProfile, ConsoleConfig, NodeEntry, NodeSetup};
-use crate::domain::{Event, Finish, TokenUsage};
+use crate::config::{
+    Adapters, ApiConfig, CliProfile, ConsoleConfig, EdgeConfig, NodeEntry, NodeSetup, Secret,
+};
+use crate::domain::{AttemptId, Body, Capability, ErrorKind, Event, Failure, Finish, Target, TokenUsage};
 use crate::edge::Refusal;
 use crate::host::Host;
-use crate::store::edge::{EdgeStore, Reader};
+use crate::store::edge::{History, Lookup, Snapshot, Store, sqlite};
 use crate::wire::{Events, FromNode, Hello, PROTOCOL_VERSION};
 
 const MAX_RUNS: u32 = 2;
@@ -22,10 +24,11 @@ struct Bench {
     core: Core,
     now: Now,
     config: EdgeConfig,
-    store: EdgeStore,
-    reader: Reader,
+    store: Box<dyn Store>,
+    history: Arc<dyn History>,
     /// What was sent since the test last looked.
     sent: Vec<(LinkId, FromEdge)>,
+    answers: Vec<(Question, bool)>,
     ids: u64,
     runtime: tokio::runtime::Runtime,
     _folder: TempDir,
@@ -53,17 +56,29 @@ impl Bench {
             console: ConsoleConfig { target: None, timeout_sec: 1 },
             nodes: aliases.iter().map(entry).collect(),
         };
-        let (store, reader) = EdgeStore::open(&Host::real(), folder.path()).unwrap();
+        let (store, history) = sqlite::open(&Host::real(), folder.path()).unwrap();
         let now = Now { mono: Instant::now(), wall: "2030-01-01T00:00:00Z".parse().unwrap() };
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let core = Core::restore(now, &config, Snapshot::default());
-        Self { core, now, config, store, reader, sent: Vec::new(), ids: 0, runtime, _folder: folder }
+        Self {
+            core,
+            now,
+            config,
+            store,
+            history,
+            sent: Vec::new(),
+            answers: Vec::new(),
+            ids: 0,
+            runtime,
+            _folder: folder,
+        }
     }
 
     fn commit(&mut self) {
         let effects = self.core.effects(self.now);
-        self.runtime.block_on(self.store.commit(effects.writes)).unwrap();
+        self.runtime.block_on(self.store.commit(effects.writes.into())).unwrap();
         self.core.committed();
+        self.answers.extend(effects.answers);
         self.sent.extend(effects.frames.into_iter().filter_map(|(link, frame)| Some((link, frame?))));
     }
 
@@ -92,15 +107,19 @@ impl Bench {
     }
 
     fn connect(&mut self, alias: &str, attempts: Vec<AttemptId>) -> LinkId {
+        let targets = self.core.nodes[alias].record.targets.clone();
+        self.connect_with(alias, targets, Capability::ALL.into(), attempts)
+    }
+
+    fn connect_with(
+        &mut self,
+        alias: &str,
+        targets: Vec<Target>,
+        capabilities: BTreeSet<Capability>,
+        attempts: Vec<AttemptId>,
+    ) -> LinkId {
         let link = self.hello(alias, "store").unwrap();
-        self.frame(
-            link,
-            FromNode::Ready {
-                capabilities: crate::domain::Capability::ALL.into(),
-                targets: self.core.nodes[alias].record.targets.clone(),
-                attempts,
-            },
-        );
+        self.frame(link, FromNode::Ready { capabilities, targets, attempts });
         link
     }
 
@@ -119,25 +138,25 @@ impl Bench {
 
     fn submit(&mut self, request: Request, key: Option<String>) -> Result<RunId, Refusal> {
         self.ids += 1;
-        let earlier = key.as_ref().and_then(|key| self.store.run_with_key(key).unwrap());
-        let conversation =
-            request.conversation.as_ref().and_then(|name| self.store.conversation(name).unwrap());
-        let submission =
-            Submission { id: RunId(format!("run-{}", self.ids)), request, key, earlier, conversation };
-        let result = self.core.submit(self.now, submission);
+        let conversations = request.conversation.iter().cloned().collect();
+        let lookup = Lookup { keys: key.iter().cloned().collect(), conversations };
+        let found = self.runtime.block_on(self.store.lookup(lookup)).unwrap();
+        let id = RunId(format!("run-{:03}", self.ids));
+        let result =
+            self.core.submit(self.now, Submission { id, request, key, is_same_folder: false }, &found);
         self.commit();
         result
     }
 
     fn run(&self, id: &RunId) -> Run {
-        let stored = self.runtime.block_on(self.reader.run(id.clone())).unwrap().unwrap();
-        let run = self.core.view(self.now, id).unwrap_or(stored.clone());
+        let stored = self.runtime.block_on(self.history.run(id)).unwrap().unwrap().value;
+        let run = self.core.view(self.now, id).map_or(stored.clone(), |run| run.value);
         assert_eq!((run.state, &run.node, run.started_at), (stored.state, &stored.node, stored.started_at));
         run
     }
 
     fn events(&self, id: &RunId) -> Vec<Event> {
-        self.runtime.block_on(self.reader.events(id.clone(), 0)).unwrap()
+        self.runtime.block_on(self.history.events(id, 0)).unwrap().value
     }
 }
 

@@ -71,7 +71,7 @@ fn a_logged_out_account_gets_work_only_where_no_other_can_take_it() {
 
     let id = bench.ask(Request { node: Some("a".into()), ..hi() }).id;
     bench.report(a, &id, 1, &[Body::Start, complete()]);
-    let waited = bench.core.open_runs().filter(|(id, _)| bench.run(id).node.as_deref() == Some("a"));
+    let waited = bench.core.runs.keys().filter(|id| bench.run(id).node.as_deref() == Some("a"));
     assert_ne!(waited.count(), 0);
 }
 

@@ -1,22 +1,23 @@
 //! The statements behind each [`Write`].
 
-use jiff::Timestamp;
 use rusqlite::{Connection, params};
 
-use super::Write;
-use crate::domain::{Body, Event};
-use crate::store::{Json, Time, execute, select};
-
-/// Few enough that runs in progress do not notice.
-const PRUNED_AT_ONCE: usize = 100;
+use crate::domain::{Body, Change, Event};
+use crate::store::edge::{Abridged, TextSpan, Write};
+use crate::store::{Json, Time, execute};
 
 pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
     let run = |sql, params: &[&dyn rusqlite::ToSql]| execute(connection, sql, params).map(drop);
     match write {
-        Write::Accept { run: id, key, request, at } => run(
-            "INSERT INTO runs (id, idempotency_key, state, created_at, request) VALUES (?, ?, 'queued', ?, ?)",
-            params![id.0, key, Time(*at), Json(request)],
-        ),
+        Write::Accept { run: id, key, request, at } => {
+            if let Some(conversation) = &request.conversation {
+                run("INSERT INTO conversation_runs VALUES (?, ?)", params![id.0, conversation])?;
+            }
+            run(
+                "INSERT INTO runs (id, idempotency_key, state, created_at, request) VALUES (?, ?, 'queued', ?, ?)",
+                params![id.0, key, Time(*at), Json(request)],
+            )
+        }
         Write::Attempt { run: id, attempt } => {
             let account = &attempt.account;
             run("UPDATE runs SET state = 'running', node = ?2 WHERE id = ?1", params![id.0, account.node])?;
@@ -29,9 +30,9 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             "UPDATE attempts SET cursor = ?3 WHERE run = ?1 AND number = ?2",
             params![attempt.run.0, attempt.number, cursor],
         ),
-        Write::Refuse(attempt) => run(
-            "UPDATE attempts SET refused = 1 WHERE run = ? AND number = ?",
-            params![attempt.run.0, attempt.number],
+        Write::Decline { attempt, failure } => run(
+            "UPDATE attempts SET refused = 1, failure = ?3 WHERE run = ?1 AND number = ?2",
+            params![attempt.run.0, attempt.number, Json(failure)],
         ),
         Write::Event(event) => {
             if event.body == Body::Start {
@@ -39,7 +40,11 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             }
             insert(connection, event)
         }
-        Write::End { event, text } => {
+        Write::End { event, text: Abridged { value: text, long_text } } => {
+            if let Some(TextSpan { first_seq, last_seq, bytes }) = long_text {
+                let sql = "INSERT INTO long_texts VALUES (?, ?, ?, ?)";
+                run(sql, params![event.run.0, first_seq, last_seq, bytes])?;
+            }
             run(
                 "UPDATE runs SET state = ?2, ended_at = ?3, ending = ?4, text = ?5 WHERE id = ?1",
                 params![event.run.0, event.body.state().to_string(), Time(event.at), Json(&event.body), text],
@@ -63,26 +68,13 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             run("DELETE FROM accounts WHERE node = ?", params![alias])?;
             run("DELETE FROM nodes WHERE alias = ?", params![alias])
         }
+        Write::Change(Change { seq, at, news }) => {
+            run("INSERT INTO changes VALUES (?, ?, ?)", params![seq, Time(*at), Json(news)])
+        }
     }
 }
 
 fn insert(connection: &Connection, event: &Event) -> rusqlite::Result<()> {
     let values = params![event.run.0, event.seq, Time(event.at), Json(&event.body)];
     execute(connection, "INSERT INTO events VALUES (?, ?, ?, ?)", values).map(drop)
-}
-
-pub fn prune(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
-    let sql = "SELECT id FROM runs WHERE ended_at < ? LIMIT ?";
-    let old: Vec<String> = select(connection, sql, (Time(cutoff), PRUNED_AT_ONCE), |row| row.get(0))?;
-    for id in &old {
-        for sql in [
-            "DELETE FROM events WHERE run = ?",
-            "DELETE FROM attempts WHERE run = ?",
-            "DELETE FROM decisions WHERE run = ?",
-            "DELETE FROM runs WHERE id = ?",
-        ] {
-            execute(connection, sql, [id])?;
-        }
-    }
-    Ok(old.len())
 }

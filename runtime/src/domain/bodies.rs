@@ -1,0 +1,95 @@
+//! The bodies of iop's own routes, which the server and the command line share.
+
+use serde::{Deserialize, Serialize};
+
+use super::usage::AccountUsage;
+use super::{NodeStatus, RawJson, Request, Run};
+
+/// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewRun {
+    pub target: String,
+    pub prompt: String,
+    pub node: Option<String>,
+    pub agentic: Option<bool>,
+    pub system: Option<String>,
+    pub conversation: Option<String>,
+    pub cwd: Option<String>,
+    pub timeout_sec: Option<u32>,
+    pub metadata: Option<RawJson>,
+}
+
+impl From<NewRun> for Request {
+    fn from(new: NewRun) -> Self {
+        let NewRun { target, prompt, node, agentic, system, conversation, cwd, timeout_sec, metadata } = new;
+        let plain = Self::new(target, prompt);
+        let agentic = agentic.unwrap_or(plain.agentic);
+        Self { node, agentic, system, conversation, cwd, timeout_sec, metadata, ..plain }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Runs<Item = Run> {
+    pub runs: Vec<Item>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub allow: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Decided {
+    pub id: String,
+    pub allowed: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fleet {
+    pub nodes: Vec<NodeStatus>,
+    /// The edge's build.
+    pub version: String,
+    /// The SHA-256 of the edge's certificate, in hex.
+    pub certificate: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewNode {
+    pub alias: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AddedNode {
+    pub alias: String,
+    pub join: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RemovedNode {
+    pub alias: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub usage: Vec<AccountUsage>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: ErrorDetail,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorDetail {
+    #[serde(default)]
+    pub kind: String,
+    pub message: String,
+}
+
+impl ErrorDetail {
+    /// The `kind` after which a request may or may not have been stored.
+    pub const OUTCOME_UNKNOWN: &str = "outcome_unknown";
+}

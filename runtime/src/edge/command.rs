@@ -1,0 +1,164 @@
+//! What clients send the driver. A command may change something, and is answered once its batch is
+//! committed. A query only looks, and is answered at once.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::oneshot;
+
+use super::Refusal;
+use super::core::{Submission, UsageQuery};
+use crate::config::Secret;
+use crate::domain::usage::AccountUsage;
+use crate::domain::{NodeStatus, Run, RunId, State};
+use crate::store::edge::{Abridged, AccountId, Lookup};
+
+/// On whose word a command is carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// The edge's own process, with its console.
+    Console,
+    /// A client that has shown the API's token.
+    Api,
+}
+
+pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+/// Where a node's answer to a [`Question`](super::core::Question) arrives.
+pub type NodeAnswer = oneshot::Receiver<bool>;
+
+pub enum Command {
+    Submit {
+        submission: Box<Submission>,
+        reply: Reply<Accepted>,
+    },
+    /// The reply is the run, if it is still open.
+    Cancel {
+        run: RunId,
+        reply: Reply<Option<Abridged<Run>>>,
+    },
+    Approve {
+        run: RunId,
+        approval: String,
+        allow: bool,
+        reply: Reply<Option<NodeAnswer>>,
+    },
+    AddNode {
+        alias: String,
+        token: Secret,
+        reply: Reply<()>,
+    },
+    RemoveNode {
+        alias: String,
+        reply: Reply<()>,
+    },
+    /// The reply is the accounts that the query names, each with the end of its probe if it has one.
+    Probe {
+        query: UsageQuery,
+        reply: Reply<Vec<(AccountId, Option<NodeAnswer>)>>,
+    },
+    CompareFolder {
+        conversation: String,
+        cwd: String,
+        reply: Reply<Option<NodeAnswer>>,
+    },
+    /// A command, so that every run which was submitted before it is stored when it is answered.
+    ResolveTarget {
+        name: String,
+        node: Option<String>,
+        reply: Reply<String>,
+    },
+}
+
+pub struct Accepted {
+    pub id: RunId,
+    /// False where the idempotency key named an earlier run.
+    pub created: bool,
+    /// The idempotency key names this run from now on.
+    pub has_key: bool,
+    /// The run, if it is still open.
+    pub open: Option<Abridged<Run>>,
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Submit { .. } => "submit",
+            Self::Cancel { .. } => "cancel",
+            Self::Approve { .. } => "approve",
+            Self::AddNode { .. } => "add node",
+            Self::RemoveNode { .. } => "remove node",
+            Self::Probe { .. } => "probe",
+            Self::CompareFolder { .. } => "compare folder",
+            Self::ResolveTarget { .. } => "resolve target",
+        }
+    }
+
+    /// Adds what the core must be told from the store to carry this out.
+    pub fn add_to(&self, lookup: &mut Lookup) {
+        match self {
+            Self::Submit { submission, .. } => {
+                lookup.keys.extend(submission.key.clone());
+                lookup.conversations.extend(submission.request.conversation.clone());
+            }
+            Self::CompareFolder { conversation, .. } => {
+                lookup.conversations.insert(conversation.clone());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn refuse(self, refusal: Refusal) {
+        match self {
+            Self::Submit { reply, .. } => answer(reply, Err(refusal)),
+            Self::Cancel { reply, .. } => answer(reply, Err(refusal)),
+            Self::Approve { reply, .. } | Self::CompareFolder { reply, .. } => answer(reply, Err(refusal)),
+            Self::AddNode { reply, .. } | Self::RemoveNode { reply, .. } => answer(reply, Err(refusal)),
+            Self::Probe { reply, .. } => answer(reply, Err(refusal)),
+            Self::ResolveTarget { reply, .. } => answer(reply, Err(refusal)),
+        }
+    }
+}
+
+/// A command's result, which nobody may hear before its batch is committed.
+pub trait HeldReply: Send {
+    fn send(self: Box<Self>, committed: Result<(), Refusal>);
+}
+
+impl<T: Send> HeldReply for (Reply<T>, Result<T, Refusal>) {
+    fn send(self: Box<Self>, committed: Result<(), Refusal>) {
+        let (reply, result) = *self;
+        answer(reply, committed.and(result));
+    }
+}
+
+pub enum Query {
+    /// Each of the runs, if it is open.
+    Runs {
+        ids: Vec<RunId>,
+        reply: Reply<Vec<Option<Abridged<Run>>>>,
+    },
+    Nodes {
+        reply: Reply<Vec<NodeStatus>>,
+    },
+    Usage {
+        accounts: Vec<AccountId>,
+        reply: Reply<Vec<AccountUsage>>,
+    },
+    Stats {
+        reply: Reply<Stats>,
+    },
+}
+
+/// Counts since the edge started, and what is open now.
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    pub queued: usize,
+    pub running: usize,
+    pub ended: BTreeMap<State, u64>,
+    pub events: u64,
+    pub store_failures: u64,
+}
+
+/// A client that has stopped waiting changes nothing.
+pub fn answer<T>(reply: Reply<T>, result: Result<T, Refusal>) {
+    reply.send(result).ok();
+}

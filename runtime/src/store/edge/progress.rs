@@ -1,0 +1,82 @@
+//! What an open run's events add up to. It stays small however many they are.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{Abridged, TextSpan};
+use crate::domain::{Answer, Body, Event, Finish};
+
+/// A longer text is held nowhere whole. Readers take it from its deltas, a page at a time.
+pub const SHORT_TEXT_BYTES_MAX: u64 = 64 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub last_seq: u64,
+    pub started_at: Option<Timestamp>,
+    /// It has had an event that shows the agent at work.
+    pub touched: bool,
+    pub used_tools: bool,
+    pub approvals: BTreeMap<String, Approval>,
+    answer: Answer<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Approval {
+    Open,
+    /// By a client. The node has not confirmed it yet.
+    Answered {
+        allow: bool,
+    },
+    Closed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Text {
+    /// Empty once the text is long.
+    short: String,
+    span: Option<TextSpan>,
+}
+
+impl Progress {
+    pub fn observe(&mut self, Event { seq, body, at, run: _ }: &Event) {
+        self.last_seq = *seq;
+        self.answer.apply_with(body, |text, delta| text.push(*seq, delta));
+        self.touched |= !matches!(body, Body::Start | Body::Notice { .. } | Body::Reset);
+        self.used_tools |= matches!(body, Body::ToolCall { .. } | Body::ToolResult { .. });
+        match body {
+            Body::Start => self.started_at = Some(*at),
+            Body::Approval { id, .. } => {
+                self.approvals.insert(id.clone(), Approval::Open);
+            }
+            Body::ApprovalResult { id, .. } => {
+                self.approvals.insert(id.clone(), Approval::Closed);
+            }
+            _ => {}
+        }
+    }
+
+    /// The run's text so far or, given how it finished, its answer.
+    pub fn text(&self, finish: Option<Finish>) -> Abridged<String> {
+        match self.answer.text(finish) {
+            Some(Text { short, span }) => Abridged {
+                value: short.clone(),
+                long_text: span.filter(|span| span.bytes > SHORT_TEXT_BYTES_MAX),
+            },
+            None => Abridged::whole(String::new()),
+        }
+    }
+}
+
+impl Text {
+    fn push(&mut self, seq: u64, delta: &str) {
+        let span = self.span.get_or_insert(TextSpan { first_seq: seq, last_seq: seq, bytes: 0 });
+        span.last_seq = seq;
+        span.bytes += delta.len() as u64;
+        if span.bytes <= SHORT_TEXT_BYTES_MAX {
+            self.short.push_str(delta);
+        } else {
+            self.short = String::new();
+        }
+    }
+}

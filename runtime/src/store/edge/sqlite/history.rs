@@ -1,0 +1,128 @@
+//! What clients read, on a connection of their own.
+
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rusqlite::{Connection, Row};
+
+use super::rows;
+use crate::domain::{Body, Change, Event, Request, Run, RunId};
+use crate::store::edge::{Abridged, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery};
+use crate::store::{Database, Json, StoreError, Time, json, select_one};
+
+pub struct SqliteHistory(pub(super) Database);
+
+/// The columns that [`rows::run`] reads, and each run's size as `bytes`.
+fn select_runs(brief: bool) -> String {
+    let (text, long_bytes) = if brief { ("''", "NULL") } else { ("text", "long_texts.bytes") };
+    format!(
+        "SELECT id, node, created_at, started_at, ended_at, ending, request, first_seq, last_seq,
+                {text} AS text, {long_bytes} AS long_bytes,
+                (SELECT target FROM attempts WHERE run = runs.id ORDER BY number DESC LIMIT 1) AS served_by,
+                octet_length(request) + octet_length({text}) + ifnull({long_bytes}, 0) AS bytes
+         FROM runs LEFT JOIN long_texts ON run = id"
+    )
+}
+
+#[async_trait]
+impl History for SqliteHistory {
+    async fn check(&self) -> Result<(), StoreError> {
+        self.0.check().await
+    }
+
+    async fn run(&self, id: &RunId) -> Result<Option<Abridged<Run>>, StoreError> {
+        let (sql, id) = (select_runs(false) + " WHERE id = ?", id.0.clone());
+        self.0.blocking(move |connection| select_one(connection, &sql, [id], rows::run)).await
+    }
+
+    async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError> {
+        let RunsQuery { limit, before, brief } = query;
+        let work = move |connection: &mut Connection| {
+            let sql = "SELECT number FROM runs WHERE id = ?";
+            let number = |id: RunId| select_one(connection, sql, [id.0], |row| row.get(0));
+            let Some(below) = before.map_or(Ok(Some(i64::MAX)), number)? else { return Ok(None) };
+            let sql = select_runs(brief) + " WHERE runs.number < ? ORDER BY runs.number DESC LIMIT ?";
+            let read = |row: &Row| {
+                rows::run(row).map(|run| if brief { Abridged::whole(run.value.brief()) } else { run })
+            };
+            page(connection, &sql, (below, limit), RUNS_PAGE_BYTES, read).map(Some)
+        };
+        self.0.blocking(work).await
+    }
+
+    async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError> {
+        let sql = "SELECT id FROM runs WHERE number = (SELECT max(number) FROM (
+                       SELECT number FROM runs WHERE ended_at IS NULL AND request = ?1 UNION ALL
+                       SELECT number FROM runs WHERE ended_at >= ?2 AND request = ?1))";
+        let params = (Json(request), Time(since));
+        self.0.blocking(|connection| select_one(connection, sql, params, |row| row.get(0).map(RunId))).await
+    }
+
+    async fn last_seq(&self, id: &RunId) -> Result<Option<u64>, StoreError> {
+        let sql = "SELECT (SELECT ifnull(max(seq), 0) FROM events WHERE run = ?1) FROM runs WHERE id = ?1";
+        let id = id.0.clone();
+        self.0.blocking(|connection| select_one(connection, sql, [id], |row| row.get(0))).await
+    }
+
+    async fn events(&self, id: &RunId, after: u64) -> Result<Abridged<Vec<Event>>, StoreError> {
+        let id = id.0.clone();
+        let work = move |connection: &mut Connection| {
+            // One view of all the tables, in case the run is pruned meanwhile.
+            let connection = connection.transaction()?;
+            let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM events
+                       WHERE run = ? AND seq > ? ORDER BY seq";
+            let mut events = page(&connection, sql, (&id, signed(after)), EVENTS_PAGE_BYTES, rows::event)?;
+            let mut long_text = None;
+            if let Some(Event { body: Body::Complete { text, .. }, .. }) = events.last_mut() {
+                let sql = "SELECT text, first_seq, last_seq, bytes AS long_bytes
+                           FROM runs LEFT JOIN long_texts ON run = id WHERE id = ?";
+                let read = |row: &Row| Ok((row.get("text")?, rows::long_text(row)?));
+                (*text, long_text) = connection.prepare_cached(sql)?.query_row([&id], read)?;
+            }
+            Ok(Abridged { value: events, long_text })
+        };
+        self.0.blocking(work).await
+    }
+
+    async fn feed_cursors(&self) -> Result<RangeInclusive<u64>, StoreError> {
+        let sql =
+            "SELECT (SELECT ifnull(min(seq), 1) - 1 FROM changes), (SELECT ifnull(max(seq), 0) FROM changes)";
+        self.0.blocking(|connection| connection.query_row(sql, (), |row| Ok(row.get(0)?..=row.get(1)?))).await
+    }
+
+    async fn changes(&self, after: u64) -> Result<Vec<Change>, StoreError> {
+        let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM changes WHERE seq > ? ORDER BY seq";
+        let read = |row: &Row| {
+            Ok(Change { seq: row.get("seq")?, at: row.get::<_, Time>("at")?.0, news: json(row, "body")? })
+        };
+        self.0
+            .blocking(move |connection| page(connection, sql, [signed(after)], EVENTS_PAGE_BYTES, read))
+            .await
+    }
+}
+
+/// A cursor is the client's word, and can be more than SQLite's integers hold.
+fn signed(cursor: u64) -> i64 {
+    cursor.try_into().unwrap_or(i64::MAX)
+}
+
+/// `sql` gives each row's size as `bytes`. A page ends with the row that passes its limit.
+fn page<T>(
+    connection: &Connection,
+    sql: &str,
+    params: impl rusqlite::Params,
+    bytes_max: usize,
+    read: impl Fn(&Row) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Vec<T>> {
+    let mut statement = connection.prepare_cached(sql)?;
+    let mut rows = statement.query(params)?;
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while bytes < bytes_max
+        && let Some(row) = rows.next()?
+    {
+        bytes += row.get::<_, usize>("bytes")?;
+        page.push(read(row)?);
+    }
+    Ok(page)
+}

@@ -1,0 +1,98 @@
+//! The edge's store on SQLite.
+
+mod history;
+mod prune;
+mod rows;
+mod snapshot;
+mod write;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rusqlite::{Connection, Row};
+use rusqlite_migration::M;
+
+use self::history::SqliteHistory;
+use super::{Found, KeyPair, Lookup, Opened, Snapshot, Store, Write};
+use crate::domain::RunId;
+use crate::host::Host;
+use crate::store::{
+    CommitError, Database, Lock, OpenError, Schema, StoreError, execute, format_version, json, select_one,
+};
+
+const MIGRATIONS: &[M] =
+    &[M::up(include_str!("../../migrations/edge-1.sql")), M::up(include_str!("../../migrations/edge-2.sql"))];
+const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
+
+struct SqliteStore {
+    database: Database,
+    _lock: Lock,
+}
+
+/// Locks the data folder for as long as the store is held.
+pub fn open(host: &Host, folder: &Path) -> Result<Opened, OpenError> {
+    let (database, lock) = SCHEMA.open(host, folder)?;
+    let reader = database.connect_again();
+    let reader = reader.map_err(|cause| OpenError::Unusable { file: SCHEMA.file(folder), cause })?;
+    Ok((Box::new(SqliteStore { database, _lock: lock }), Arc::new(SqliteHistory(reader))))
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn identity(&self, make: fn() -> io::Result<KeyPair>) -> Result<KeyPair, StoreError> {
+        let read = |row: &Row| Ok(KeyPair { certificate: row.get("certificate")?, key: row.get("key")? });
+        let find =
+            move |connection: &mut Connection| select_one(connection, "SELECT * FROM identity", (), read);
+        if let Some(found) = self.database.blocking(find).await? {
+            return Ok(found);
+        }
+        let made = make()?;
+        let keep = |connection: &mut Connection| {
+            execute(connection, "INSERT INTO identity VALUES (?, ?)", [&made.certificate, &made.key])?;
+            Ok(made)
+        };
+        self.database.blocking(keep).await
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        self.database.blocking(|connection| snapshot::read(connection)).await
+    }
+
+    async fn lookup(&self, wanted: Lookup) -> Result<Found, StoreError> {
+        let work = |connection: &mut Connection| {
+            let mut found = Found::default();
+            for key in wanted.keys {
+                let sql = "SELECT id, request FROM runs WHERE idempotency_key = ?";
+                let read = |row: &Row| Ok((RunId(row.get("id")?), json(row, "request")?));
+                if let Some(run) = select_one(connection, sql, [&key], read)? {
+                    found.runs.insert(key, run);
+                }
+            }
+            for name in wanted.conversations {
+                if let Some(conversation) = rows::conversation(connection, &name)? {
+                    found.conversations.insert(name, conversation);
+                }
+            }
+            Ok(found)
+        };
+        self.database.blocking(work).await
+    }
+
+    async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError> {
+        let work = move |connection: &Connection| {
+            if writes.is_empty() {
+                // An empty transaction would not touch the disk. This rewrites the first page as it is.
+                connection.pragma_update(None, "user_version", format_version(connection)?)?;
+            }
+            writes.iter().try_for_each(|write| write::apply(connection, write))
+        };
+        self.database.commit(work).await
+    }
+
+    async fn prune(&self, cutoff: Timestamp) -> Result<bool, CommitError> {
+        self.database.commit(move |connection| prune::some(connection, cutoff)).await
+    }
+}

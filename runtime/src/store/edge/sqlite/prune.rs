@@ -1,0 +1,50 @@
+//! Deleting what is older than `keep_runs_days`.
+
+use jiff::Timestamp;
+use rusqlite::Connection;
+
+use crate::store::{Time, execute, select};
+
+/// Few enough that runs in progress do not notice.
+const RUNS_AT_ONCE: usize = 100;
+const CHANGES_AT_ONCE: usize = 1000;
+
+/// Returns whether there may be more to delete.
+pub fn some(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<bool> {
+    if runs(connection, cutoff)? + changes(connection, cutoff)? > 0 {
+        return Ok(true);
+    }
+    let sql = "DELETE FROM conversations WHERE name NOT IN (SELECT conversation FROM conversation_runs)";
+    execute(connection, sql, ()).map(|_| false)
+}
+
+fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
+    let sql = "SELECT id FROM runs WHERE ended_at < ? LIMIT ?";
+    let old: Vec<String> = select(connection, sql, (Time(cutoff), RUNS_AT_ONCE), |row| row.get(0))?;
+    for id in &old {
+        for sql in [
+            "DELETE FROM events WHERE run = ?",
+            "DELETE FROM attempts WHERE run = ?",
+            "DELETE FROM decisions WHERE run = ?",
+            "DELETE FROM long_texts WHERE run = ?",
+            "DELETE FROM conversation_runs WHERE run = ?",
+            "DELETE FROM runs WHERE id = ?",
+        ] {
+            execute(connection, sql, [id])?;
+        }
+    }
+    Ok(old.len())
+}
+
+/// Only from the feed's start, so that a clock that was set back leaves no hole in it. The newest
+/// change stays, since the next one is numbered from it.
+fn changes(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
+    let sql =
+        "SELECT seq, at < ? FROM changes WHERE seq < (SELECT max(seq) FROM changes) ORDER BY seq LIMIT ?";
+    let oldest: Vec<(u64, bool)> =
+        select(connection, sql, (Time(cutoff), CHANGES_AT_ONCE), |row| row.try_into())?;
+    match oldest.into_iter().take_while(|(_, is_old)| *is_old).last() {
+        Some((last, _)) => execute(connection, "DELETE FROM changes WHERE seq <= ?", [last]),
+        None => Ok(0),
+    }
+}
