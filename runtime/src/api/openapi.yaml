@@ -213,12 +213,13 @@ paths:
   /healthz:
     get:
       operationId: getHealth
-      summary: Liveness
+      summary: Whether the edge can store runs
       security: []
       responses:
         "200":
-          description: The API answers
+          description: It can
           content: {application/json: {schema: {type: object, required: [status], properties: {status: {const: ok}}}}}
+        default: *error
   /metrics:
     get:
       operationId: getMetrics
@@ -256,7 +257,7 @@ components:
                 type: object
                 required: [kind, message]
                 properties:
-                  kind: {enum: [invalid, unsupported, unauthorized, not_found, conflict, too_large, unavailable]}
+                  kind: {enum: [invalid, unsupported, unauthorized, not_found, conflict, gone, too_large, unavailable, outcome_unknown]}
                   message: {type: string}
     VendorError:
       description: A refusal or the run's failure, in the vendor's shape with iop's `kind` added
@@ -296,6 +297,7 @@ components:
         state: {enum: [queued, running, complete, failed, cancelled]}
         target: {type: string}
         node: {type: [string, "null"]}
+        served_by: {type: string, description: The target of its latest attempt}
         agentic: {type: boolean}
         conversation: {type: [string, "null"]}
         prompt: {type: string}
@@ -316,6 +318,7 @@ components:
           enum: [invalid, unsupported, quota, rate_limited, auth, agent, crashed, interrupted, cancelled, overloaded, unavailable, timeout]
         message: {type: string}
         resets_at: *time
+        code: &code {enum: [context_overflow, not_started]}
     Tokens:
       type: object
       required: [input_tokens, output_tokens, estimated]
@@ -342,6 +345,7 @@ components:
             name: {type: string}
             input: {}
             caller: {type: boolean, description: One of the caller's own functions}
+            provider_state: {type: string, description: What a model API wants back with this call}
         - required: [id, output, failed]
           properties: {type: {const: tool_result}, id: {type: string}, output: {type: string}, failed: {type: boolean}}
         - required: [id, tool, input]
@@ -357,7 +361,32 @@ components:
             finish: {enum: [stop, length, tool_calls]}
             usage: {$ref: "#/components/schemas/Tokens"}
         - required: [kind, message]
-          properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time}
+          properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time, code: *code}
+    Change:
+      type: object
+      required: [seq, at, type]
+      properties:
+        seq: {type: integer, minimum: 1}
+        at: *time
+        type: {type: string}
+      oneOf:
+        - required: [run, state, node]
+          properties:
+            type: {const: run}
+            run: {type: string}
+            state: {enum: [queued, running, complete, failed, cancelled]}
+            node: {type: [string, "null"]}
+        - required: [run, id, state]
+          properties: {type: {const: approval}, run: {type: string}, id: {type: string}, state: {enum: [open, allowed, denied]}}
+        - required: [node, state]
+          properties: {type: {const: node}, node: {type: string}, state: {enum: [added, online, offline, removed]}}
+        - required: [node, target, windows, spent_until]
+          properties:
+            type: {const: quota}
+            node: {type: string}
+            target: {type: string}
+            windows: {type: array, items: {$ref: "#/components/schemas/Window"}}
+            spent_until: *optional-time
     Node:
       type: object
       required: [alias, online, version, running, targets]
@@ -368,6 +397,13 @@ components:
         running: {type: integer}
         targets: {type: array, items: {$ref: "#/components/schemas/Target"}}
         error: {type: string, description: Why the node's last start failed}
+        resting:
+          type: array
+          description: Its accounts that keep failing
+          items:
+            type: object
+            required: [target, until, reason]
+            properties: {target: {type: string}, until: *time, reason: {type: string}}
     Target:
       type: object
       required: [name, serves, model, cli_version, abilities]
@@ -376,6 +412,9 @@ components:
         serves: {type: [string, "null"], description: "A further name, which accounts share to be routed between"}
         model: {type: [string, "null"]}
         cli_version: {type: [string, "null"]}
+        login: {type: string, description: Targets of one node with the same value share a quota}
+        extra_usage: {type: boolean, description: An empty window does not stop its work}
+        error: {type: string, description: "Why its profile did not start, so that it gets no runs"}
         abilities:
           type: object
           properties:

@@ -2,6 +2,7 @@
 
 mod agent_runs;
 mod approvals;
+mod broken_accounts;
 mod chat;
 mod cli_accounts;
 mod commands;
@@ -10,10 +11,12 @@ mod console;
 mod contract;
 mod conversations;
 mod fake_agents;
+mod feed;
 mod joining;
 mod junk;
 mod leftovers;
 mod limits;
+mod long_texts;
 mod on_terminal;
 mod one_shot;
 mod parity;

@@ -84,6 +84,75 @@ fn other_users_cannot_read_the_data() {
 }
 
 #[test]
+fn the_stores_are_private_in_a_folder_that_is_not() {
+    let mut fleet = Fleet::setup().build();
+    let set_mode =
+        |path: &Path, mode| std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    ["data/edge", "data/local-node"].into_iter().for_each(|folder| set_mode(&fleet.folder(folder), 0o755));
+    // The second start finds the files as the first release left them.
+    for _ in 0..2 {
+        fleet.start();
+        fleet.node().kill();
+        fleet.edge.kill();
+        for file in
+            STORES.iter().flat_map(|store| ["", "-wal", "-shm"].map(|suffix| format!("{store}{suffix}")))
+        {
+            assert_eq!(fleet.path(&file).metadata().unwrap().permissions().mode() & 0o077, 0, "{file}");
+            set_mode(&fleet.path(&file), 0o644);
+        }
+    }
+}
+
+#[test]
+fn a_store_that_was_cut_to_nothing_is_not_taken_for_a_new_one() {
+    let mut fleet = Fleet::setup().start();
+    stop(&mut fleet);
+    for (store, program) in STORES.into_iter().zip([&fleet.edge.program, &fleet.nodes[0].program]) {
+        fleet.write(store, "");
+        assert_contains(program.clone().run("").failure(1), &format!("{store} is empty"));
+    }
+}
+
+#[test]
+fn an_edge_whose_files_are_gone_accepts_nothing_and_says_so() {
+    let damages: [fn(&Fleet); 3] = [
+        |fleet| std::fs::remove_dir_all(fleet.path("data/edge")).unwrap(),
+        |fleet| std::fs::remove_file(fleet.path("data/edge/edge.db-wal")).unwrap(),
+        |fleet| std::fs::write(fleet.path(STORES[0]), "").unwrap(),
+    ];
+    for damage in damages {
+        let fleet = Fleet::setup().start();
+        damage(&fleet);
+        fleet.api.get("/healthz").expect(503);
+        let refusal =
+            fleet.api.post("/v1/runs", json!({"target": "mock-echo", "prompt": "lost"})).expect(503);
+        assert_contains(refusal["error"]["message"].as_str().unwrap(), "edge.db in it, was deleted, emptied");
+        fleet.edge.wait_for_stderr("data/edge: the data folder");
+        assert_eq!(fleet.api.get("/metrics").status, 200);
+    }
+}
+
+#[test]
+fn an_edge_that_cannot_read_its_store_says_so_and_recovers() {
+    let fleet = Fleet::setup().start();
+    let store = Connection::open(fleet.path(STORES[0])).unwrap();
+    store.execute_batch("ALTER TABLE runs RENAME TO aside").unwrap();
+    for _ in 0..2 {
+        fleet.api.post("/v1/runs", json!({"target": "mock-echo", "prompt": "refused"})).expect(503);
+    }
+    assert_contains(
+        fleet.api.get("/healthz").expect(503)["error"]["message"].as_str().unwrap(),
+        "cannot read",
+    );
+    assert_eq!(fleet.api.get("/metrics").status, 200);
+    assert_eq!(fleet.api.node(NODE)["online"], false);
+
+    store.execute_batch("ALTER TABLE aside RENAME TO runs").unwrap();
+    wait_until("health", || fleet.api.get("/healthz").status == 200);
+    assert_eq!(fleet.api.ask("mock-echo", "later")["text"], "later");
+}
+
+#[test]
 fn old_runs_are_deleted_only_when_the_owner_says_so() {
     let mut fleet = Fleet::with_profiles("once: {command: fake-once}").fakes(&["fake-once"]).start();
     let [old, recent] =
@@ -186,6 +255,25 @@ mod full_disk {
         assert_eq!(fleet.api.ask("cli/claude", "later")["state"], "complete");
         assert_eq!(fleet.prompts_seen(), ["[[gate open]]", "later"]);
         assert_eq!(fleet.api.get("/v1/runs").expect(200)["runs"].as_array().unwrap().len(), 2);
+    }
+
+    #[test]
+    fn reads_work_and_health_is_truthful_while_an_ending_cannot_be_stored() {
+        let fleet = start();
+        fleet.api.post("/v1/nodes", json!({"alias": "away"})).expect(201);
+        let queued = fleet
+            .api
+            .submit(json!({"target": "mock-echo", "prompt": "hi", "node": "away", "timeout_sec": 3}));
+        set_full(&fleet.edge, true);
+        wait_until("the run's time to be up", || fleet.api.get("/healthz").status == 503);
+
+        for path in ["/metrics", "/v1/runs", "/v1/nodes", "/v1/usage", "/v1/models"].repeat(3) {
+            assert_eq!(fleet.api.get(path).status, 200, "{path}");
+        }
+        assert_eq!(fleet.api.run(&queued)["state"], "queued");
+        set_full(&fleet.edge, false);
+        assert_eq!(fleet.api.ended(&queued)["error"]["kind"], "unavailable");
+        fleet.api.get("/healthz").expect(200);
     }
 
     #[test]

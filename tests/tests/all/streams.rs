@@ -85,3 +85,17 @@ fn streams_pass_a_buffering_proxy_at_once_and_outlast_its_timeout() {
         }
     });
 }
+
+#[test]
+fn a_reader_who_has_had_the_ending_is_told_not_to_ask_again() {
+    let fleet = Fleet::setup().start();
+    let id = fleet.api.ask("mock-echo", "hello")["id"].as_str().unwrap().to_owned();
+    let last = fleet.api.events(&id).len();
+    let status = |seen: usize| {
+        fleet
+            .api
+            .call("GET", &format!("/v1/runs/{id}/events"), &[("Last-Event-ID", &seen.to_string())], "")
+            .status
+    };
+    assert_eq!([last - 1, last, last + 1].map(status), [200, 204, 204]);
+}

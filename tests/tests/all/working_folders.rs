@@ -45,3 +45,21 @@ fn a_relative_command_is_the_same_program_in_every_folder() {
     setup.sandbox().folder("data/local-node/work/project");
     assert_eq!(answer(&run_in(&setup.start(), "project")), "the tool\n");
 }
+
+#[test]
+fn a_conversation_knows_its_folder_by_any_name() {
+    let fleet = Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).start();
+    let project = fleet.folder("data/local-node/work/project");
+    fleet.folder("data/local-node/work/other");
+    symlink(&project, fleet.workspace().join("link")).unwrap();
+    let turn = |cwd: &str, status| {
+        let body = json!({"target": "claude", "prompt": "hi", "conversation": "c", "cwd": cwd}).to_string();
+        fleet.api.call("POST", "/v1/runs", &[("Idempotency-Key", cwd)], body).expect(status)
+    };
+    for cwd in ["link", project.to_str().unwrap(), "project/"] {
+        let id = turn(cwd, 201)["id"].clone();
+        assert_eq!(fleet.api.ended(id.as_str().unwrap())["state"], "complete");
+        assert_eq!(turn(cwd, 200)["id"], id);
+    }
+    turn("other", 400);
+}

@@ -1,6 +1,10 @@
 //! The core on a real store, with the test as its driver and its nodes.
 
+mod accounts;
+mod feed;
+mod health;
 mod model;
+mod restarts;
 mod routing;
 
 use std::time::Duration;
@@ -11,12 +15,15 @@ use super::*;
 use crate::config::{
     Adapters, ApiConfig, CliProfile, ConsoleConfig, EdgeConfig, NodeEntry, NodeSetup, Secret,
 };
+use crate::domain::usage::{Reading, Source, Window};
 use crate::domain::{AttemptId, Body, Capability, ErrorKind, Event, Failure, Finish, Target, TokenUsage};
 use crate::edge::Refusal;
 use crate::host::Host;
 use crate::store::edge::{History, Lookup, Snapshot, Store, sqlite};
 use crate::wire::{Events, FromNode, Hello, PROTOCOL_VERSION};
 
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
 const MAX_RUNS: u32 = 2;
 const TARGET: &str = "cli/claude";
 
@@ -162,4 +169,74 @@ impl Bench {
 
 fn complete() -> Body {
     Body::Complete { text: String::new(), finish: Finish::Stop, usage: TokenUsage::counted(1, 1) }
+}
+
+impl Bench {
+    fn two_accounts() -> (Self, LinkId, LinkId) {
+        let mut bench = Self::new(&["a", "b"]);
+        let (a, b) = (bench.connect("a", vec![]), bench.connect("b", vec![]));
+        (bench, a, b)
+    }
+
+    fn read(&mut self, link: LinkId, windows: &[(f64, Option<&str>)]) {
+        let window = |&(remaining_percent, model): &(f64, Option<&str>)| Window {
+            remaining_percent,
+            model: model.map(Into::into),
+            resets_at: Some(self.now.wall + 120 * MINUTE),
+            ..Window::default()
+        };
+        let reading =
+            Reading { source: Source::Request, windows: windows.iter().map(window).collect(), raw: None };
+        self.frame(link, FromNode::Usage { target: TARGET.into(), reading: Ok(reading) });
+    }
+
+    /// The frames that were sent since the test last looked.
+    fn frames(&mut self) -> Vec<FromEdge> {
+        self.sent.drain(..).map(|(_, frame)| frame).collect()
+    }
+
+    fn node_of(&self, id: &RunId) -> Option<String> {
+        self.run(id).node
+    }
+
+    fn ask(&mut self, request: Request) -> Run {
+        let id = self.submit(request, None).unwrap();
+        self.run(&id)
+    }
+
+    fn next_node(&mut self) -> String {
+        self.ask(hi()).node.unwrap()
+    }
+}
+
+fn attempt(run: &RunId, number: u32) -> AttemptId {
+    AttemptId { run: run.clone(), number }
+}
+
+fn failed(kind: ErrorKind) -> Body {
+    Body::Error(Failure::new(kind, "it broke"))
+}
+
+fn never_started() -> Body {
+    Body::Error(Failure::new(ErrorKind::Unavailable, "the disk is full").not_started())
+}
+
+fn tool_result() -> Body {
+    Body::ToolResult { id: "1".into(), output: String::new(), failed: false }
+}
+
+fn approval() -> Body {
+    Body::Approval { id: "p".into(), tool: "Bash".into(), input: "ls".into() }
+}
+
+fn on(node: &str) -> Request {
+    Request { node: Some(node.into()), ..hi() }
+}
+
+fn hi() -> Request {
+    Request::new(TARGET, "hi")
+}
+
+fn spent() -> Body {
+    Body::Error(Failure::new(ErrorKind::Quota, "spent"))
 }

@@ -1,47 +1,8 @@
 //! Which account gets a run, and what ends one at the edge.
 
 use super::*;
-use crate::domain::usage::{Reading, Source, Window};
-use crate::edge::{RefusalKind, UsageQuery};
-
-const MINUTE: Duration = Duration::from_secs(60);
-
-impl Bench {
-    fn two_accounts() -> (Self, LinkId, LinkId) {
-        let mut bench = Self::new(&["a", "b"]);
-        let (a, b) = (bench.connect("a", vec![]), bench.connect("b", vec![]));
-        (bench, a, b)
-    }
-
-    fn read(&mut self, link: LinkId, windows: &[(f64, Option<&str>)]) {
-        let window = |&(remaining_percent, model): &(f64, Option<&str>)| Window {
-            remaining_percent,
-            model: model.map(Into::into),
-            resets_at: Some(self.now.wall + 120 * MINUTE),
-            ..Window::default()
-        };
-        let reading =
-            Reading { source: Source::Request, windows: windows.iter().map(window).collect(), raw: None };
-        self.frame(link, FromNode::Usage { target: TARGET.into(), reading: Ok(reading) });
-    }
-
-    fn ask(&mut self, request: Request) -> Run {
-        let id = self.submit(request, None).unwrap();
-        self.run(&id)
-    }
-
-    fn next_node(&mut self) -> String {
-        self.ask(hi()).node.unwrap()
-    }
-}
-
-fn hi() -> Request {
-    Request::new(TARGET, "hi")
-}
-
-fn spent() -> Body {
-    Body::Error(Failure::new(ErrorKind::Quota, "spent"))
-}
+use crate::domain::{Message, Part, Role};
+use crate::edge::RefusalKind;
 
 #[test]
 fn the_tightest_window_decides_and_another_models_does_not_count() {
@@ -187,4 +148,70 @@ fn a_key_is_refused_for_another_request() {
     bench.submit(hi(), Some("k".into())).unwrap();
     let refusal = bench.submit(Request::new(TARGET, "bye"), Some("k".into())).unwrap_err();
     assert_eq!(refusal.kind, RefusalKind::Conflict);
+}
+
+#[test]
+fn a_cancelled_run_that_is_then_refused_for_quota_ends_as_cancelled() {
+    let (mut bench, a, _) = Bench::two_accounts();
+    let id = bench.ask(hi()).id;
+    bench.core.cancel(bench.now, &id);
+    bench.report(a, &id, 1, &[Body::Start, spent()]);
+    assert_eq!(bench.run(&id).state, State::Cancelled);
+    assert_eq!(bench.next_node(), "b", "the account is still known to be spent");
+}
+
+#[test]
+fn a_run_whose_node_is_removed_fails_at_once() {
+    let mut bench = Bench::new(&[]);
+    bench.core.add_node(bench.now, "new", &Secret("new".into())).unwrap();
+    let ids = [(); 2].map(|()| bench.ask(Request { target: "mock-echo".into(), ..on("new") }).id);
+    bench.core.remove_node(bench.now, "new").unwrap();
+    bench.commit();
+    for id in ids {
+        assert_eq!(bench.run(&id).error.unwrap().message, "node new was removed before the run started");
+    }
+}
+
+#[test]
+fn a_node_gets_no_run_with_a_field_that_it_would_ignore() {
+    let mut bench = Bench::new(&["new", "old"]);
+    let targets = bench.core.nodes["old"].record.targets.clone();
+    bench.connect_with("old", targets, BTreeSet::new(), vec![]);
+    let call = Part::Call {
+        id: "1".into(),
+        name: "f".into(),
+        input: serde_json::json!({}).into(),
+        provider_state: Some("signed".into()),
+    };
+    let history = vec![Message { role: Role::Assistant, parts: vec![call] }];
+    let refused = bench.ask(Request { history: history.clone(), ..on("old") });
+    assert!(refused.error.unwrap().message.contains("upgrade"));
+    let waiting = bench.ask(Request { history, ..hi() });
+    assert_eq!((waiting.node, bench.next_node()), (None, "old".into()));
+    bench.connect("new", vec![]);
+    assert_eq!(bench.node_of(&waiting.id).unwrap(), "new");
+}
+
+#[test]
+fn a_folder_by_another_name_is_dispatched_by_the_conversations() {
+    let mut bench = Bench::new(&["a"]);
+    let link = bench.connect("a", vec![]);
+    let turn = |cwd: &str| Request { conversation: Some("c".into()), cwd: Some(cwd.into()), ..hi() };
+    let first = bench.ask(turn("link")).id;
+    assert_eq!(bench.submit(turn("real"), None).unwrap_err().field, Some("cwd"));
+    let question = bench.core.compare_folder("c", None, "real".into()).unwrap();
+    bench.commit();
+    let Some(FromEdge::CompareFolders { id, first: began, second }) = bench.frames().pop() else {
+        panic!("not asked")
+    };
+    assert_eq!((began.unwrap(), second.unwrap()), ("link".into(), "real".into()));
+    bench.frame(link, FromNode::FoldersCompared { id, same: true });
+    assert_eq!(bench.answers, [(question, true)]);
+
+    let same =
+        Submission { id: RunId("second".into()), request: turn("real"), key: None, is_same_folder: true };
+    bench.core.submit(bench.now, same, &Default::default()).unwrap();
+    bench.report(link, &first, 1, &[complete()]);
+    let Some(FromEdge::Dispatch(dispatch)) = bench.frames().pop() else { panic!("no dispatch") };
+    assert_eq!(dispatch.request.cwd.as_deref(), Some("link"));
 }

@@ -4,6 +4,8 @@ mod history;
 mod prune;
 mod rows;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::io;
