@@ -45,7 +45,7 @@ pub(crate) trait Adapter: Send + Sync {
 #[derive(Clone)]
 pub(crate) struct NodeContext {
     pub host: Host,
-    /// It exists, and its links are resolved.
+    /// Its links are resolved. No CLI is started until it exists.
     pub workspace: PathBuf,
     /// A folder for what must outlive the node, such as a conversation's files.
     pub state_dir: PathBuf,

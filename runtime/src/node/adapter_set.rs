@@ -3,13 +3,15 @@
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::error::NodeError;
 use super::workspace::Workspace;
@@ -20,6 +22,9 @@ use crate::domain::{ErrorKind, Failure, Outcome, Request, Target, TargetName};
 use crate::host::{Files, Host};
 use crate::limits::{PROBE_TIME_MAX, STOP_GRACE};
 use crate::wire::Dispatch;
+
+const RETRY_DELAY_MIN: Duration = Duration::from_secs(2);
+const RETRY_DELAY_MAX: Duration = Duration::from_mins(5);
 
 /// What lasts for a node's whole life, and is shared by the adapters of all its setups.
 #[derive(Clone)]
@@ -32,10 +37,18 @@ pub struct NodeResources {
 
 pub struct AdapterSet {
     pub setup: NodeSetup,
-    /// Its runs and probes.
+    /// Its runs, probes and retries.
     pub tasks: TaskTracker,
+    /// Replaced when a broken profile starts after all.
+    started: Mutex<Arc<Started>>,
+    closing: CancellationToken,
+}
+
+struct Started {
     context: NodeContext,
     registry: Registry,
+    /// False if the context's folders could not be made, so that no CLI was started.
+    has_folders: bool,
 }
 
 /// What a folder or a profile that cannot be used does to a start.
@@ -67,7 +80,9 @@ impl AdapterSet {
             conversations,
             processes,
         };
-        let registry = match open_folders(&mut context) {
+        let opened = open_folders(&mut context);
+        let has_folders = opened.is_ok();
+        let registry = match opened {
             Ok(()) => Registry::start(&context, &setup).await,
             Err(error) if on_error == OnError::Fail => return Err(error),
             Err(error) => Registry::start_without_clis(&context, &setup, &error.to_string()).await,
@@ -79,22 +94,58 @@ impl AdapterSet {
             }
             warn!("{error}");
         }
-        Ok(Self { setup, tasks: TaskTracker::new(), context, registry })
+        let started = Mutex::new(Arc::new(Started { context, registry, has_folders }));
+        Ok(Self { setup, tasks: TaskTracker::new(), started, closing: CancellationToken::new() })
+    }
+
+    /// Tries the broken profiles again after growing pauses, since the cause may pass, as an upgrade
+    /// of the CLI does. Returns once none is broken, or the set is closed.
+    pub async fn keep_retrying(&self, on_recovery: impl Fn()) {
+        let mut delay = RETRY_DELAY_MIN;
+        while !self.started().registry.broken_clis().is_empty() {
+            self.closing.run_until_cancelled(sleep(delay)).await;
+            if self.closing.is_cancelled() {
+                return;
+            }
+            if self.tasks.track_future(self.retry()).await {
+                info!("a profile that was broken has started");
+                on_recovery();
+            }
+            delay = RETRY_DELAY_MAX.min(delay * 2);
+        }
+    }
+
+    /// True if a profile has started.
+    async fn retry(&self) -> bool {
+        let before = self.started();
+        let mut context = before.context.clone();
+        if !before.has_folders && open_folders(&mut context).is_err() {
+            return false;
+        }
+        let Some(registry) = before.registry.retry(&context, &self.setup).await else { return false };
+        *self.started.lock().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(Started { context, registry, has_folders: true });
+        true
+    }
+
+    fn started(&self) -> Arc<Started> {
+        self.started.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn targets(&self) -> Vec<Target> {
-        self.registry.targets()
+        self.started().registry.targets()
     }
 
-    pub fn workspace(&self) -> Workspace<'_> {
-        Workspace { files: self.context.host.files.as_ref(), root: &self.context.workspace }
+    pub fn is_same_folder(&self, first: Option<&str>, second: Option<&str>) -> bool {
+        self.started().workspace().is_same_folder(first, second)
     }
 
     /// Lets its runs end, then stops the adapters.
     pub async fn close(&self) {
+        self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        self.registry.stop().await;
+        self.started().registry.stop().await;
     }
 
     /// Always sends an ending, even if the adapter panics or does not stop when told.
@@ -119,7 +170,8 @@ impl AdapterSet {
     }
 
     pub async fn probe(&self, target: &str) -> Result<Reading, String> {
-        let (adapter, _) = self.find(target).map_err(|failure| failure.message)?;
+        let started = self.started();
+        let (adapter, _) = started.find(target).map_err(|failure| failure.message)?;
         let late = |_| format!("{target} did not tell its quota within {} s", PROBE_TIME_MAX.as_secs());
         timeout(PROBE_TIME_MAX, adapter.usage(TargetName::model_of(target))).await.map_err(late)?
     }
@@ -131,9 +183,16 @@ impl AdapterSet {
         decisions: mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> Outcome {
-        let (adapter, cwd) = self.prepare(&request).map_err(Failure::not_started)?;
+        let started = self.started();
+        let (adapter, cwd) = started.prepare(&request).map_err(Failure::not_started)?;
         let profile = TargetName::model_of(&request.target).to_owned();
         adapter.run(Job { profile, request, cwd, resume, stop, decisions }, sink).await
+    }
+}
+
+impl Started {
+    fn workspace(&self) -> Workspace<'_> {
+        Workspace { files: self.context.host.files.as_ref(), root: &self.context.workspace }
     }
 
     /// The adapter and the folder for a request, or why this node cannot take it.

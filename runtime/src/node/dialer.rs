@@ -129,7 +129,7 @@ impl Dialer {
             (Some((message, false)), _) => return Err(NodeError::Refused(message)),
             (Some((message, true)), _) => message,
             (None, Err(error)) => error.to_string(),
-            (None, Ok(())) => String::new(),
+            (None, Ok(())) => "the node closed the link, to register again".to_owned(),
         };
         Ok(Ended { was_welcomed, reason })
     }

@@ -177,13 +177,15 @@ impl Driver {
             }
             Message::Frame(FromEdge::Probe { target }) => self.probe(target),
             Message::Frame(FromEdge::CompareFolders { id, first, second }) => {
-                let same = self.adapters.as_ref().is_some_and(|adapters| {
-                    adapters.workspace().is_same_folder(first.as_deref(), second.as_deref())
-                });
+                let same = self
+                    .adapters
+                    .as_ref()
+                    .is_some_and(|adapters| adapters.is_same_folder(first.as_deref(), second.as_deref()));
                 self.send(FromNode::FoldersCompared { id, same });
             }
             Message::Frame(frame) => self.core.step(now, Input::Frame(frame)),
             Message::Started(adapters) => {
+                self.retry_broken_profiles(adapters.clone());
                 (self.starting, self.adapters) = (None, Some(adapters));
                 self.get_ready(now);
             }
@@ -191,6 +193,8 @@ impl Driver {
                 self.send(FromNode::StartFailed(error.to_string()));
                 self.failure = Some(error);
             }
+            // A link lists its targets once, so the node closes it and registers again.
+            Message::Recovered => self.link = None,
             Message::DialFailed(error) => self.failure = Some(error),
             Message::Core(input) => {
                 if let Input::Event { attempt, body, .. } = &input
@@ -246,6 +250,12 @@ impl Driver {
                 Err(error) => Message::StartFailed(error),
             });
         })));
+    }
+
+    fn retry_broken_profiles(&self, adapters: Arc<AdapterSet>) {
+        let mailbox = self.mailbox.clone();
+        let retrying = async move { adapters.keep_retrying(|| mailbox.send(Message::Recovered)).await };
+        tokio::spawn(self.leaving.clone().run_until_cancelled_owned(retrying));
     }
 
     fn perform(&mut self, now: Instant) {

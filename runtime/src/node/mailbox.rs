@@ -20,6 +20,8 @@ pub enum Message {
     Started(Arc<AdapterSet>),
     /// The node's first adapters did not start.
     StartFailed(NodeError),
+    /// A target that was broken works.
+    Recovered,
     Core(Input),
     Usage {
         target: String,

@@ -17,6 +17,7 @@ mod junk;
 mod leftovers;
 mod limits;
 mod long_texts;
+mod node_faults;
 mod on_terminal;
 mod one_shot;
 mod parity;

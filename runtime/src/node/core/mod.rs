@@ -281,7 +281,7 @@ impl Core {
             (Ok(false), _) => Failure::new(
                 ErrorKind::Interrupted,
                 "the node has had this run before, or has pruned its records of that time, so it will not \
-                 start it; was the edge's store restored?",
+                 start it; was the edge's store restored, or its clock set back?",
             ),
             (_, Some(stop)) => {
                 debug!(path = "stopped before its start", run = %id.run);
