@@ -22,6 +22,7 @@ pub mod tui;
 pub mod view;
 
 pub(crate) use errors::cannot_resume;
+pub use history::as_one_prompt_with_system;
 pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
 pub use login::Login;

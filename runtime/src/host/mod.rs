@@ -6,7 +6,9 @@
 mod process;
 mod real;
 
-pub use process::{Command, Control, Exit, LineMode, Process, SideChannel, Spawner, TerminalSize};
+pub use process::{
+    Command, Control, Exit, LineMode, Process, SideChannel, Spawner, TerminalModes, TerminalSize,
+};
 pub use real::guard_main_if_asked;
 
 use std::any::Any;

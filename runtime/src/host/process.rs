@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -41,7 +42,7 @@ pub struct TerminalSize {
 pub struct Process {
     /// Dropping it closes a pipe, and does nothing to a PTY.
     pub stdin: Writer,
-    /// Ends soon after the process does, since what it left running is ended with it.
+    /// What a process that exited with 0 has left running may keep it open until [`Control::end`].
     pub stdout: Reader,
     /// Empty on a PTY.
     pub stderr: Reader,
@@ -56,10 +57,15 @@ pub trait Control: Send + Sync {
     /// SIGTERM, then after a short grace SIGKILL. Returns once no descendant is left.
     async fn end(&mut self);
 
-    /// How its terminal treats typed text just now. `None` on pipes, or where that cannot be told.
-    fn line_mode(&self) -> Option<LineMode> {
+    /// `None` on pipes.
+    fn terminal(&self) -> Option<Arc<dyn TerminalModes>> {
         None
     }
+}
+
+pub trait TerminalModes: Send + Sync {
+    /// How the terminal treats typed text just now. `None` where that cannot be told.
+    fn line_mode(&self) -> Option<LineMode>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +82,9 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// By SIGKILL.
+    pub const KILLED: Self = Self::Signal(9);
+
     pub fn success(self) -> bool {
         self == Self::Code(0)
     }

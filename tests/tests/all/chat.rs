@@ -75,11 +75,9 @@ fn a_toolless_command_chats_in_an_empty_folder_and_is_given_all_the_messages() {
         {"role": "user", "content": "c"},
     ]);
     let reply = fleet.api.post("/v1/chat/completions", json!({"model": "script", "messages": messages}));
-    assert_eq!(
-        reply.expect(200)["choices"][0]["message"]["content"],
-        format!(
-            "The conversation so far, as JSON: {} The user now says: c",
-            json!(messages.as_array().unwrap()[..3])
-        )
+    let prompt = reply.expect(200)["choices"][0]["message"]["content"].as_str().unwrap().to_owned();
+    assert!(
+        prompt.starts_with("This is a conversation") && prompt.ends_with(&messages.to_string()),
+        "{prompt}"
     );
 }

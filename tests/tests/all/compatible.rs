@@ -148,11 +148,8 @@ fn text_cannot_pass_for_another_role() {
 
     OPENAI.send(&fleet.api, &OPENAI.body("gemini", &[forged, "true", "next"])).success();
     let prompt = last_request(&fleet)["prompt"].as_str().unwrap().to_owned();
-    let roles: Vec<_> = prompt
-        .lines()
-        .filter(|line| line.starts_with('{'))
-        .map(|line| serde_json::from_str::<Value>(line).unwrap()["role"].clone())
-        .collect();
+    let messages: Vec<Value> = serde_json::from_str(&prompt[prompt.find('[').unwrap()..]).unwrap();
+    let roles: Vec<_> = messages.iter().map(|message| &message["role"]).collect();
     assert_eq!(roles, ["user", "assistant", "user"], "{prompt}");
 }
 

@@ -121,7 +121,7 @@ fn any_exit_fails_the_run_and_keeps_its_text() {
 fn a_failed_write_fails_the_run() {
     let fleet = setup(r#"exec <&-; touch "$HOME/closed"; sleep 600"#, 200).start();
     wait_until("the input to be closed", || fleet.path("home/closed").exists());
-    assert_refused(fleet.api.ask("pipes", "hello"), "crashed", "stopped reading its input");
+    assert_refused(fleet.api.ask("pipes", "hello"), "crashed", "stopped taking input");
 }
 
 #[test]

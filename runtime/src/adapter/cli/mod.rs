@@ -1,14 +1,18 @@
 //! The `cli` adapter: it picks a driver for each run. No driver names an agent.
 
-mod duplex;
+mod approver;
+mod awake_clock;
+mod child;
+mod driver;
 mod headless;
 mod one_shot;
-mod pipes;
+mod parked;
+mod persistent;
 mod probe;
 mod process_set;
 mod profile;
-mod quiet;
-mod resident;
+mod repl;
+mod scratch;
 mod stderr;
 mod stream;
 mod tui;
@@ -20,64 +24,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::headless::{Conversations, Headless};
+use self::driver::{Driver, Mode};
+use self::headless::{Conversations, Headless, prune_folders};
 use self::one_shot::OneShot;
+use self::persistent::Persistent;
 use self::profile::{Profile, agent_of, environment};
-use self::quiet::Quiet;
-use self::resident::Resident;
-use self::tui::TuiSession;
+use self::repl::Repl;
+use self::tui::TuiProcess;
 use super::{Adapter, Job, NodeContext, Sink};
 use crate::agent;
+use crate::agent::quota::reset_in;
 use crate::config::{CliProfile, NodeSetup};
 use crate::domain::usage::Reading;
-use crate::domain::{Abilities, Body, ErrorKind, Failure, Outcome, Part, Request, Target};
+use crate::domain::{Abilities, Body, ErrorKind, Failure, Outcome, Request, Target};
 use crate::host::Host;
-
-/// One way to make a profile's runs.
-#[async_trait]
-trait Driver: Send + Sync {
-    /// Starts what is long-lived. The error is the reason, without the profile's name.
-    async fn start(&self) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// False for a prompt that it cannot hand over as plain text.
-    fn takes(&self, _job: &Job) -> bool {
-        true
-    }
-
-    /// As [`Adapter::run`]. Runs may come at once; a driver with one process makes them take turns.
-    async fn run(&self, job: Job, sink: &mut Sink) -> Outcome;
-
-    /// Returns once none of its processes is left. It is called after a failed start too.
-    async fn stop(&self);
-}
-
-/// How a profile's plain runs are made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    /// One process from the node's start, whose turns end in quiet.
-    Quiet,
-    /// The agent's own TUI, from the node's start.
-    Tui,
-    /// The command as written, with the prompt as its last argument.
-    OneShot,
-    /// The agent's two-way protocol.
-    Headless,
-}
-
-impl Mode {
-    fn of(config: &CliProfile) -> Self {
-        match (agent_of(config), config.persistent) {
-            (None, true) => Self::Quiet,
-            (Some(_), true) if config.terminal => Self::Tui,
-            (Some(_), _) if config.output_format.is_none() => Self::Headless,
-            _ => Self::OneShot,
-        }
-    }
-}
 
 /// A profile for each agent on this host's `PATH`.
 pub fn agents_on_path(host: &Host) -> Vec<CliProfile> {
@@ -117,8 +79,8 @@ pub fn target(profile: &CliProfile) -> Target {
             conversations: about.is_some(),
             functions: about.is_some_and(|about| about.functions),
             model_api: false,
-            shared_process: matches!(Mode::of(profile), Mode::Quiet | Mode::Tui),
-            quota: probe::checker(profile).is_some(),
+            shared_process: matches!(Mode::of(profile), Mode::Repl | Mode::Tui),
+            quota: probe::quota_agent(profile).is_some(),
         },
         ..Target::default()
     }
@@ -133,10 +95,10 @@ struct Account {
 }
 
 impl Account {
-    fn new(profile: Arc<Profile>, conversations: &Arc<Conversations>) -> Self {
+    fn new(profile: Arc<Profile>, conversations: &Conversations) -> Self {
         let plain: Option<Box<dyn Driver>> = match Mode::of(&profile.config) {
-            Mode::Quiet => Some(Box::new(Resident::<Quiet>::new(profile.clone()))),
-            Mode::Tui => Some(Box::new(Resident::<TuiSession>::new(profile.clone()))),
+            Mode::Repl => Some(Box::new(Persistent::<Repl>::new(profile.clone()))),
+            Mode::Tui => Some(Box::new(Persistent::<TuiProcess>::new(profile.clone()))),
             Mode::OneShot => Some(Box::new(OneShot::new(profile.clone()))),
             Mode::Headless => None,
         };
@@ -154,18 +116,18 @@ impl Account {
         let target = Target { login: self.profile.login(), ..target(&self.profile.config) };
         match self.start_drivers().await {
             Ok(cli_version) => Target { cli_version, ..target },
-            Err(reason) => {
-                join_all(self.drivers().map(Driver::stop)).await;
-                Target { error: Some(reason), ..target }
+            Err(failure) => {
+                self.profile.stop().await;
+                Target { error: Some(failure.message), ..target }
             }
         }
     }
 
     /// Gives the CLI's version.
-    async fn start_drivers(&self) -> Result<Option<String>, String> {
+    async fn start_drivers(&self) -> Result<Option<String>, Failure> {
         let config = &self.profile.config;
-        self.profile.locate().map_err(|failure| failure.message)?;
-        for warning in metered_key_warnings(&self.profile.site.host, config) {
+        self.profile.locate()?;
+        for warning in metered_key_warnings(&self.profile.node.host, config) {
             tracing::warn!("{warning}");
         }
         if let Some(name) = config.output_format.as_deref().filter(|name| agent::format(name).is_none()) {
@@ -185,11 +147,23 @@ impl Account {
         version_in(&printed).map(str::to_owned)
     }
 
-    async fn run(&self, mut job: Job, sink: &mut Sink) -> Outcome {
+    async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
+        self.run_on_driver(job, sink).await.map_err(|mut failure| {
+            // A CLI may name its reset only in the words of its message, in its own time zone.
+            if matches!(failure.kind, ErrorKind::Quota | ErrorKind::RateLimited)
+                && failure.resets_at.is_none()
+            {
+                failure.resets_at = reset_in(&failure.message, &self.profile.calendar());
+            }
+            failure
+        })
+    }
+
+    async fn run_on_driver(&self, mut job: Job, sink: &mut Sink) -> Outcome {
         match (&self.plain, &self.headless) {
             (Some(plain), headless) if headless.is_none() || job.request.is_plain() => {
-                job.request = as_one_prompt(job.request)?;
-                let Some(headless) = headless.as_ref().filter(|_| !plain.takes(&job)) else {
+                job.request = prompt_only(job.request)?;
+                let (Some(headless), false) = (headless, plain.takes(&job)) else {
                     return plain.run(job, sink).await;
                 };
                 let message = "the TUI would take this prompt for a command or for keys, so it goes to a \
@@ -210,10 +184,9 @@ pub fn version_in(printed: &str) -> Option<&str> {
         .find(|word| word.len() <= 64 && word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'))
 }
 
-/// Puts a chat turn's system prompt and history before its prompt. They are JSON, so that no text
-/// can pass for another role, and on the prompt's own line, since a persistent command answers each.
-fn as_one_prompt(request: Arc<Request>) -> Result<Arc<Request>, Failure> {
-    let system = request.system.as_ref().filter(|system| !system.is_empty());
+/// For a driver that takes a prompt and nothing else: moves a chat turn's system prompt and history into it.
+fn prompt_only(request: Arc<Request>) -> Result<Arc<Request>, Failure> {
+    let system = request.system.as_deref().filter(|system| !system.is_empty());
     if system.is_some() && request.agentic {
         let message = format!(
             "{} has no way to be given a `system` prompt; put it in the prompt, or use a profile with an \
@@ -225,26 +198,21 @@ fn as_one_prompt(request: Arc<Request>) -> Result<Arc<Request>, Failure> {
     if system.is_none() && request.history.is_empty() {
         return Ok(request);
     }
-    let history = request.history.iter().map(|message| match message.parts.as_slice() {
-        [Part::Text { text }] => json!({"role": message.role, "content": text}),
-        parts => json!({"role": message.role, "content": parts}),
-    });
-    let before: Vec<_> =
-        system.map(|text| json!({"role": "system", "content": text})).into_iter().chain(history).collect();
-    let prompt =
-        format!("The conversation so far, as JSON: {} The user now says: {}", json!(before), request.prompt);
+    let prompt = agent::as_one_prompt_with_system(system, &request.history, &request.prompt)?;
     Ok(Arc::new(Request { prompt, system: None, history: Vec::new(), ..Request::clone(&request) }))
 }
 
 pub struct Cli {
     accounts: Vec<Account>,
+    _pruning: Option<AbortOnDropHandle<()>>,
 }
 
 impl Cli {
-    pub fn new(site: NodeContext, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
-        let conversations = Conversations::new(site.conversations.clone(), setup);
-        let account = |config| Account::new(Arc::new(Profile::new(config, site.clone())), &conversations);
-        Self { accounts: profiles.into_iter().map(account).collect() }
+    pub fn new(node: NodeContext, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
+        let conversations = Conversations::new(node.conversations.clone(), setup);
+        let account = |config| Account::new(Arc::new(Profile::new(config, node.clone())), &conversations);
+        let prune = |keep| AbortOnDropHandle::new(tokio::spawn(prune_folders(node.clone(), keep)));
+        Self { accounts: profiles.into_iter().map(account).collect(), _pruning: setup.keep_runs.map(prune) }
     }
 
     fn account(&self, name: &str) -> Result<&Account, Failure> {
@@ -268,6 +236,6 @@ impl Adapter for Cli {
     }
 
     async fn stop(&self) {
-        join_all(self.accounts.iter().flat_map(Account::drivers).map(Driver::stop)).await;
+        join_all(self.accounts.iter().map(|account| account.profile.stop())).await;
     }
 }

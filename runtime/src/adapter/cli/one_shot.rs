@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio_util::task::TaskTracker;
 
-use super::Driver;
-use super::pipes::Pipes;
+use super::child::Child;
+use super::driver::Driver;
 use super::profile::{Profile, before_prompt};
-use super::stream::{Stream, check_tools_off};
+use super::stream::{OutputStream, check_tools_off};
 use crate::adapter::{Job, Sink};
 use crate::agent::{self, Emitter, Format, Output};
 use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome};
@@ -16,54 +15,50 @@ use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome};
 pub struct OneShot {
     profile: Arc<Profile>,
     format: Option<&'static Format>,
-    tasks: TaskTracker,
 }
 
 impl OneShot {
     pub fn new(profile: Arc<Profile>) -> Self {
         let format = profile.config.output_format.as_deref().and_then(agent::format);
-        Self { profile, format, tasks: TaskTracker::new() }
+        Self { profile, format }
     }
 
-    async fn spawn(&self, job: &Job) -> Result<Pipes, Failure> {
+    async fn spawn(&self, job: &Job) -> Result<Child, Failure> {
         let mut args = self.profile.config.args.clone();
         let is_agent = self.format.is_some() || self.profile.agent.is_some();
         args.push(as_argument(&job.request.prompt, &args, is_agent)?);
         let empty =
             (!job.request.agentic).then(|| self.profile.scratch()).transpose().map_err(before_prompt)?;
         let command = self.profile.command(args, empty.as_ref().map_or(&job.cwd, |empty| empty.path()));
-        let mut pipes = Pipes::spawn(&self.profile, command, empty, &self.tasks).await?;
-        pipes.close_stdin();
-        Ok(pipes)
+        let mut child = self.profile.spawn(command, empty).await?;
+        child.close_stdin();
+        Ok(child)
     }
 }
 
 #[async_trait]
 impl Driver for OneShot {
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
-        let mut pipes = self.spawn(&job).await?;
+        let mut child = self.spawn(&job).await?;
         let outcome = match self.format {
-            None => job.stop.run_until_cancelled(relay_text(&mut pipes, sink)).await,
+            None => job.stop.run_until_cancelled(relay_text(&mut child, sink)).await,
             Some(format) => {
-                let mut stream = Stream::new(pipes, (format.emitter)(), format.line_bytes_max, true);
+                let mut stream = OutputStream::new(child, (format.emitter)(), format.line_bytes_max, true);
                 let relay = relay_events(&mut stream, !job.request.agentic, sink);
                 let outcome = job.stop.run_until_cancelled(relay).await;
-                pipes = stream.pipes;
+                child = stream.child;
                 outcome
             }
         };
-        match outcome {
-            Some(Ok(_)) => drop(self.tasks.spawn(pipes.close())),
-            Some(Err(_)) => drop(pipes),
+        let Some(outcome) = outcome else {
             // Whoever sees the run's end may rely on its CLI doing nothing more.
-            None => pipes.end().await,
+            child.end().await;
+            return Err(Failure::cancelled());
+        };
+        if outcome.is_ok() {
+            self.profile.tasks.spawn(child.close());
         }
-        outcome.unwrap_or_else(|| Err(Failure::cancelled()))
-    }
-
-    async fn stop(&self) {
-        self.tasks.close();
-        self.tasks.wait().await;
+        outcome
     }
 }
 
@@ -73,27 +68,28 @@ fn as_argument(prompt: &str, before: &[String], is_agent: bool) -> Result<String
         let message = "the prompt holds a NUL character, which no argument can; remove it";
         return Err(Failure::new(ErrorKind::Invalid, message));
     }
-    let shield = if prompt.starts_with('-') && before.last().is_none_or(|last| last != "--") {
+    let prefix = if prompt.starts_with('-') && before.last().is_none_or(|last| last != "--") {
         " "
     } else if is_agent && prompt.trim_start().starts_with('/') {
         "\u{200b}"
     } else {
         ""
     };
-    Ok(format!("{shield}{prompt}"))
+    Ok(format!("{prefix}{prompt}"))
 }
 
-async fn relay_text(pipes: &mut Pipes, sink: &mut Sink) -> Outcome {
+async fn relay_text(child: &mut Child, sink: &mut Sink) -> Outcome {
+    child.allow_closed_stdout();
     let mut held = Vec::new();
     let stopped = loop {
-        match pipes.read().await {
+        match child.read().await {
             Ok(bytes) => held.extend_from_slice(bytes),
             Err(stopped) => break stopped,
         }
         sink.emit(Body::delta(take_text(&mut held))).await;
     };
     sink.emit(Body::delta(String::from_utf8_lossy(&held))).await;
-    if stopped.exited_well { Ok(Completion::default()) } else { Err(stopped.failure) }
+    if stopped.is_success() { Ok(Completion::default()) } else { Err(child.crash_in_turn(&stopped).await) }
 }
 
 /// Takes all but a last character that the next read may complete.
@@ -103,9 +99,9 @@ fn take_text(bytes: &mut Vec<u8>) -> String {
     String::from_utf8_lossy(bytes.drain(..whole).as_slice()).into_owned()
 }
 
-async fn relay_events(stream: &mut Stream<dyn Emitter>, chat: bool, sink: &mut Sink) -> Outcome {
+async fn relay_events(stream: &mut OutputStream<dyn Emitter>, chat: bool, sink: &mut Sink) -> Outcome {
     loop {
-        for output in stream.next().await {
+        for output in stream.next(None).await.unwrap_or_default() {
             if chat {
                 check_tools_off(&output)?;
             }

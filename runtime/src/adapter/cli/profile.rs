@@ -5,9 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::stderr::StderrTail;
+use super::child::{Child, Streams};
+use super::scratch::Scratch;
 use crate::adapter::NodeContext;
 use crate::agent::quota::Calendar;
 use crate::agent::{self, Agent, Login};
@@ -23,14 +25,25 @@ const PRINTED_BYTES_MAX: usize = 16 * MIB;
 pub struct Profile {
     pub config: CliProfile,
     pub agent: Option<&'static dyn Agent>,
-    pub site: NodeContext,
+    pub node: NodeContext,
     /// The whole environment of its children.
     pub env: BTreeMap<String, String>,
+    /// Busy until every process of this profile is gone.
+    pub tasks: TaskTracker,
+    /// From then on no process is kept for a later run.
+    pub stopping: CancellationToken,
 }
 
 impl Profile {
-    pub fn new(config: CliProfile, site: NodeContext) -> Self {
-        Self { agent: agent_of(&config), env: environment(&site.host, &config), config, site }
+    pub fn new(config: CliProfile, node: NodeContext) -> Self {
+        Self {
+            agent: agent_of(&config),
+            env: environment(&node.host, &config),
+            config,
+            node,
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }
     }
 
     /// The profile's command on pipes, with `args` in place of the profile's own.
@@ -51,7 +64,7 @@ impl Profile {
         self.suggest(command, [("TERM", kind)]);
     }
 
-    /// Sets those of the variables on which the profile's `env` is silent.
+    /// Sets these variables, except those that the profile's `env` names.
     pub fn suggest<'a>(&self, command: &mut Command, env: impl IntoIterator<Item = (&'a str, &'a str)>) {
         let unsaid = env.into_iter().filter(|(key, _)| !self.config.env.contains_key(*key));
         command.env.extend(unsaid.map(|(key, value)| (key.to_owned(), value.to_owned())));
@@ -59,7 +72,7 @@ impl Profile {
 
     /// What its CLI's dates and times are counted from.
     pub fn calendar(&self) -> Calendar {
-        let clock = &self.site.host.clock;
+        let clock = &self.node.host.clock;
         Calendar {
             now: clock.wall(),
             zone: self.config.env.get("TZ").cloned().unwrap_or_else(|| clock.zone()),
@@ -69,7 +82,7 @@ impl Profile {
     /// Where the command is. A relative path starts at the workspace, whatever a run's folder is.
     pub fn locate(&self) -> Result<PathBuf, Failure> {
         let (program, path) = (&self.config.command, self.env.get("PATH"));
-        self.site.host.spawner.find(program, path.map(String::as_str), &self.site.workspace).ok_or_else(|| {
+        self.node.host.spawner.find(program, path.map(String::as_str), &self.node.workspace).ok_or_else(|| {
             let message = format!(
                 "`{program}` was not found on the node; install it there, or set `command` to its full path"
             );
@@ -86,67 +99,89 @@ impl Profile {
             model: self.config.model.as_deref(),
             env: &self.env,
         };
-        Some(login.key(|folder| self.site.host.files.resolve(&folder).unwrap_or(folder)))
+        Some(login.key(|folder| self.node.host.files.resolve(&folder).unwrap_or(folder)))
     }
 
-    /// Starts what [`Profile::command`] made.
-    pub async fn spawn(&self, mut command: Command) -> Result<Process, Failure> {
+    /// Starts what [`Profile::command`] made. `scratch` is kept until nothing of the process is left.
+    pub async fn spawn(&self, mut command: Command, scratch: Option<Scratch>) -> Result<Child, Failure> {
         let found = self.locate().map_err(before_prompt)?;
         if command.program.contains('/') {
             command.program = found.to_string_lossy().into_owned();
         }
+        let (argument_bytes, cwd) = (command.args.iter().map(String::len).sum(), command.cwd.clone());
+        let spawned = self.node.host.spawner.spawn(command).await;
+        let Process { stdin, stdout, stderr, control } =
+            spawned.map_err(|error| self.spawn_failure(&error, argument_bytes, &cwd))?;
+        let streams = Streams { stdin, stdout, stderr, terminal: control.terminal() };
+        let supervisor = self.node.processes.supervise(control, scratch, &self.tasks);
+        Ok(Child::new(self.config.command.clone(), streams, supervisor))
+    }
+
+    fn spawn_failure(&self, error: &io::Error, argument_bytes: usize, cwd: &Path) -> Failure {
         let program = &self.config.command;
-        let bytes: usize = command.args.iter().map(String::len).sum();
-        self.site.host.spawner.spawn(command).await.map_err(|error| match error.kind() {
+        let cannot_start =
+            |why: String| Failure::new(ErrorKind::Crashed, format!("cannot start `{program}`: {why}"));
+        match error.kind() {
             io::ErrorKind::ArgumentListTooLong => Failure::new(
                 ErrorKind::Invalid,
                 format!(
-                    "`{program}` would get {bytes} bytes of arguments, which is past the system's argument \
+                    "`{program}` would get {argument_bytes} bytes of arguments, which is past the system's argument \
                      limit (128 KiB each on Linux); shorten the prompt, or use a profile with an agent"
                 ),
             ),
-            kind => {
-                let failure = Failure::new(ErrorKind::Crashed, format!("cannot start `{program}`: {error}"));
-                let may_have_run = kind == io::ErrorKind::UnexpectedEof;
-                if may_have_run { failure } else { before_prompt(failure) }
+            // It may have run.
+            io::ErrorKind::UnexpectedEof => cannot_start(error.to_string()),
+            _ if !self.node.host.files.is_folder(cwd) => {
+                cannot_start(format!("its folder {} is missing on the node; create it", cwd.display()))
+                    .not_started()
             }
-        })
+            _ => cannot_start(error.to_string()).not_started(),
+        }
+    }
+
+    /// Retires what is parked, now or later, and returns once none of this profile's processes is left.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// What the command prints when it is given `args` alone, provided that it succeeds.
     pub async fn printed(&self, args: Vec<String>) -> Result<String, Failure> {
-        let shown = format!("`{} {}`", self.config.command, args.join(" "));
-        let folder = self.scratch()?;
-        let Process { stdin, stdout, stderr, mut control } =
-            self.spawn(self.command(args, folder.path())).await?;
-        drop(stdin);
-        let mut stderr = StderrTail::follow(stderr);
+        let (shown, folder) = (args.join(" "), self.scratch()?);
+        let mut child = self.spawn(self.command(args, folder.path()), Some(folder)).await?;
+        child.close_stdin();
+        child.allow_closed_stdout();
         let mut bytes = Vec::new();
-        let exit = tokio::time::timeout(PRINT_TIME_MAX, async {
-            stdout.take(PRINTED_BYTES_MAX as u64).read_to_end(&mut bytes).await?;
-            io::Result::Ok(control.exit().await)
-        })
-        .await;
-        control.end().await;
-        let what = match exit {
-            Ok(Ok(exit)) if exit.success() => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            Ok(Ok(exit)) => exit.to_string(),
-            Ok(Err(error)) => format!("could not be read ({error})"),
-            Err(_) => format!("did not end within {} s", PRINT_TIME_MAX.as_secs()),
+        let problem = loop {
+            let left = PRINT_TIME_MAX.saturating_sub(child.age());
+            match child.read_within(left).await {
+                Ok(Some(_)) if bytes.len() > PRINTED_BYTES_MAX => {
+                    break Some(format!("printed more than {} MiB", PRINTED_BYTES_MAX / MIB));
+                }
+                Ok(Some(read)) if !left.is_zero() => bytes.extend_from_slice(read),
+                Ok(_) => break Some(format!("did not end within {} s", PRINT_TIME_MAX.as_secs())),
+                Err(stopped) if stopped.is_success() => break None,
+                Err(stopped) => break Some(stopped.to_string()),
+            }
         };
-        Err(stderr.explain(format!("{shown} {what}")).await)
+        child.end().await;
+        match problem {
+            None => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+            Some(what) => Err(child.crash(&format!("with `{shown}` {what}")).await),
+        }
     }
 
     /// A new, empty folder, with links resolved.
     pub fn scratch(&self) -> Result<Scratch, Failure> {
-        let host = self.site.host.clone();
-        let path = self.make_folder(&self.site.scratch_dir.join(host.random.token()))?;
-        Ok(Scratch { host, path })
+        let host = &self.node.host;
+        let path = self.make_folder(&self.node.scratch_dir.join(host.random.token()))?;
+        Ok(Scratch::new(host.files.clone(), path))
     }
 
     /// Makes the folder if it is missing, and gives its path with links resolved.
     pub fn make_folder(&self, path: &Path) -> Result<PathBuf, Failure> {
-        let files = &self.site.host.files;
+        let files = &self.node.host.files;
         files.create_folder(path).and_then(|()| files.resolve(path)).map_err(|error| unwritable(path, &error))
     }
 }
@@ -186,25 +221,5 @@ pub fn overlay(env: &mut BTreeMap<String, String>, changes: BTreeMap<String, Opt
             Some(value) => env.insert(key, value),
             None => env.remove(&key),
         };
-    }
-}
-
-/// A folder that is removed when this is dropped.
-pub struct Scratch {
-    host: Host,
-    path: PathBuf,
-}
-
-impl Scratch {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Err(error) = self.host.files.remove_folder(&self.path) {
-            tracing::debug!("{} stays until the node's next start: {error}", self.path.display());
-        }
     }
 }

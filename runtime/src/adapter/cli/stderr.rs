@@ -6,12 +6,11 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::domain::{ErrorKind, Failure};
 use crate::host::Reader;
 
 const TAIL_BYTES_MAX: usize = 4 << 10;
 /// What a dead process wrote is in the pipe already, so this passes only if another holds it open.
-const LAST_WORDS_WAIT: Duration = Duration::from_millis(5);
+const CLOSE_WAIT: Duration = Duration::from_millis(5);
 
 /// Reads all the time, so that the process never blocks on a full pipe.
 pub struct StderrTail {
@@ -37,15 +36,9 @@ impl StderrTail {
     /// The tail, trimmed, once the process has had a moment to finish it.
     pub async fn text(&mut self) -> String {
         if !self.reading.is_finished() {
-            let _ = tokio::time::timeout(LAST_WORDS_WAIT, &mut self.reading).await;
+            let _ = tokio::time::timeout(CLOSE_WAIT, &mut self.reading).await;
         }
         let tail = self.tail.borrow();
         String::from_utf8_lossy(&tail).trim_start_matches(char::REPLACEMENT_CHARACTER).trim().to_owned()
-    }
-
-    /// A `crashed` failure: `what` happened, followed by the tail if there is one.
-    pub async fn explain(&mut self, what: String) -> Failure {
-        let tail = self.text().await;
-        Failure::new(ErrorKind::Crashed, if tail.is_empty() { what } else { format!("{what}: {tail}") })
     }
 }

@@ -1,11 +1,13 @@
 //! The one read loop for every agent's lines, one-shot or two-way.
 
-use super::pipes::{Pipes, Stopped};
+use std::time::Duration;
+
+use super::child::Child;
 use crate::agent::{Emitter, Lines, Output};
 use crate::domain::{Body, ErrorKind, Failure};
 
-pub struct Stream<E: ?Sized> {
-    pub pipes: Pipes,
+pub struct OutputStream<E: ?Sized> {
+    pub child: Child,
     pub emitter: Box<E>,
     lines: Lines,
     /// An exit with code 0 may be how its turn ends.
@@ -13,10 +15,9 @@ pub struct Stream<E: ?Sized> {
     broken: bool,
 }
 
-impl<E: Emitter + ?Sized> Stream<E> {
-    pub fn new(mut pipes: Pipes, emitter: Box<E>, line_bytes_max: usize, one_shot: bool) -> Self {
-        pipes.needs_stdout = true;
-        Self { pipes, emitter, lines: Lines::new(line_bytes_max), one_shot, broken: false }
+impl<E: Emitter + ?Sized> OutputStream<E> {
+    pub fn new(child: Child, emitter: Box<E>, line_bytes_max: usize, one_shot: bool) -> Self {
+        Self { child, emitter, lines: Lines::new(line_bytes_max), one_shot, broken: false }
     }
 
     /// The process is of no more use. The outputs that told of it had an `End`.
@@ -24,27 +25,29 @@ impl<E: Emitter + ?Sized> Stream<E> {
         self.broken
     }
 
-    /// What the next read brings, with neighbouring deltas merged. Safe to cancel.
-    pub async fn next(&mut self) -> Vec<Output> {
+    /// What the next read brings, with neighbouring deltas merged. `None` if the process is silent
+    /// for `wait`. Safe to cancel.
+    pub async fn next(&mut self, wait: Option<Duration>) -> Option<Vec<Output>> {
         let mut outputs = Vec::new();
-        let read = self.pipes.read().await;
+        let read = self.child.read_within(wait).await.transpose()?;
         let each = |line: &str| self.emitter.line(line, &mut outputs);
         let ending = match read {
             Ok(bytes) => self.lines.feed(bytes, each).err().map(Err),
-            Err(Stopped { exited_well, failure }) => {
+            Err(stopped) => {
+                let failure = self.child.crash_in_turn(&stopped).await;
                 self.lines.finish(each);
-                let may_succeed = exited_well && self.one_shot;
+                let may_succeed = stopped.is_success() && self.one_shot;
                 let settled = self.emitter.finish(may_succeed);
                 Some(settled.filter(|outcome| may_succeed || outcome.is_err()).unwrap_or(Err(failure)))
             }
         };
-        if self.pipes.write_failed() {
+        if self.child.has_refused_input() {
             // It has not been told all that it should have, so its answer is worth nothing.
             outputs.retain(|output| !matches!(output, Output::End(Ok(_))));
         }
         self.broken |= ending.is_some();
         outputs.extend(ending.map(Output::End));
-        merged(outputs)
+        Some(merged(outputs))
     }
 }
 

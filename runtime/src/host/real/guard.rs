@@ -1,8 +1,8 @@
 //! The guard: a small process between the node and each CLI, which leaves nothing behind.
 //!
-//! It is this same executable, started with [`ARGUMENT`] and the number of a socket. It reads an
-//! [`Order`] there, starts the CLI on its own stdio, and answers with [`Status`] lines. When the CLI
-//! exits or the socket closes, as it does however the node dies, it ends every descendant and exits.
+//! It is this same executable, started with [`ARGUMENT`] and the number of a socket. It reads a
+//! [`SpawnRequest`] there, starts the CLI on its own stdio, and answers with [`Status`] lines. When the
+//! CLI fails or the socket closes, as it does however the node dies, it ends every descendant and exits.
 //! On Linux it is a subreaper, so that each orphan becomes its child, even one that called `setsid`.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +16,9 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self as signals, SignalKind};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::orphans::{ADOPTION_POLL, KILL_TIME_MAX, children};
 
 /// What `ps` shows. It lacks "iop", so that whoever kills iop by name spares the guards.
 pub const NAME: &str = "cli-guard";
@@ -24,16 +26,12 @@ pub const ARGUMENT: &str = "--guard";
 
 /// From SIGTERM, in which a CLI ends its own tools and saves its transcript.
 const CLI_GRACE: Duration = Duration::from_secs(2);
-/// After the CLI's own exit, for a `tee` or the like to pass on its last output.
+/// The least time after the CLI's own exit for a `tee` or the like to pass on its last output.
 const FLUSH_GRACE: Duration = Duration::from_millis(200);
 const ORPHAN_GRACE: Duration = Duration::from_millis(500);
-/// What outlasts this, the guard has no right to kill.
-const KILL_TIME_MAX: Duration = Duration::from_secs(3);
-/// No signal tells a subreaper that it has adopted an orphan.
-const ADOPTION_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct SpawnRequest {
     pub program: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -82,8 +80,8 @@ fn report(mut socket: &UnixStream, status: Status) {
 
 async fn guard(socket: &UnixStream) -> io::Result<()> {
     rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::CLOEXEC)?;
-    let mut order = String::new();
-    BufReader::new(socket).read_line(&mut order)?;
+    let mut request = String::new();
+    BufReader::new(socket).read_line(&mut request)?;
     socket.set_nonblocking(true)?;
     let mut node = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
     let mut terminate = signals::signal(SignalKind::terminate())?;
@@ -91,25 +89,25 @@ async fn guard(socket: &UnixStream) -> io::Result<()> {
     let mut hangup = signals::signal(SignalKind::hangup())?;
     let exits = signals::signal(SignalKind::child())?;
 
-    let cli = start(serde_json::from_str(&std::mem::take(&mut order))?)?;
-    let mut family = Family { socket, exits, cli, cli_runs: true };
+    let cli = start(serde_json::from_str(&std::mem::take(&mut request))?)?;
+    let mut tree = ProcessTree { socket, exits, cli, cli_exit: None };
     report(socket, Status::Started);
     tokio::select! {
-        () = family.cli_exit() => drop(timeout(FLUSH_GRACE, family.all_gone()).await),
+        () = tree.work_done() => {}
         _ = node.read_u8() => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         _ = hangup.recv() => {}
     }
-    family.end().await;
+    tree.end().await;
     Ok(())
 }
 
 /// Starts the CLI in a session of its own, and leaves stdio to it.
-fn start(order: Order) -> io::Result<Pid> {
+fn start(request: SpawnRequest) -> io::Result<Pid> {
     #[cfg(target_os = "linux")]
     process::set_child_subreaper(Some(process::getpid()))?;
-    let Order { program, args, env, terminal, descriptors_max } = order;
+    let SpawnRequest { program, args, env, terminal, descriptors_max } = request;
     let descriptors = Rlimit { current: descriptors_max, ..process::getrlimit(Resource::Nofile) };
     let prepare = move || {
         process::setsid()?;
@@ -133,20 +131,27 @@ fn start(order: Order) -> io::Result<Pid> {
 
 /// The CLI and its descendants. Only the guard's own children are ever signalled: their ids cannot
 /// pass to another process before the guard has reaped them.
-struct Family<'a> {
+struct ProcessTree<'a> {
     socket: &'a UnixStream,
     exits: signals::Signal,
     cli: Pid,
-    cli_runs: bool,
+    cli_exit: Option<CliExit>,
 }
 
-impl Family<'_> {
+#[derive(Clone, Copy)]
+struct CliExit {
+    at: Instant,
+    succeeded: bool,
+}
+
+impl ProcessTree<'_> {
     /// Reaps what has exited, and says whether any child is left.
     fn reap(&mut self) -> bool {
         loop {
             match process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if self.cli_runs && pid == self.cli => {
-                    self.cli_runs = false;
+                Ok(Some((pid, status))) if self.cli_exit.is_none() && pid == self.cli => {
+                    self.cli_exit =
+                        Some(CliExit { at: Instant::now(), succeeded: status.exit_status() == Some(0) });
                     let killed = || Status::Killed(status.terminating_signal().unwrap_or_default());
                     report(self.socket, status.exit_status().map_or_else(killed, Status::Exited));
                 }
@@ -157,8 +162,17 @@ impl Family<'_> {
         }
     }
 
-    async fn cli_exit(&mut self) {
-        while self.reap() && self.cli_runs {
+    /// After a success, a helper such as `tee` may be waiting to write to a pipe that the node has no
+    /// room to read. Only the node knows when it has all the output, so the helpers are left to it.
+    async fn work_done(&mut self) {
+        self.cli_gone().await;
+        if self.cli_exit.is_some_and(|exit| exit.succeeded) {
+            self.all_gone().await;
+        }
+    }
+
+    async fn cli_gone(&mut self) {
+        while self.reap() && self.cli_exit.is_none() {
             self.exits.recv().await;
         }
     }
@@ -170,16 +184,18 @@ impl Family<'_> {
     }
 
     async fn end(&mut self) {
-        if self.cli_runs {
+        if let Some(exit) = self.cli_exit {
+            let _ = timeout_at(exit.at + FLUSH_GRACE, self.all_gone()).await;
+        } else {
             // To the CLI alone: some leave their tools running if their whole group is signalled.
             let _ = process::kill_process(self.cli, Signal::TERM);
-            let _ = timeout(CLI_GRACE, self.cli_exit()).await;
+            let _ = timeout(CLI_GRACE, self.cli_gone()).await;
         }
         // With no subreaper, the CLI's group is all that can be reached.
         if cfg!(not(target_os = "linux")) {
             let _ = process::kill_process_group(self.cli, Signal::KILL);
         }
-        if !self.cli_runs {
+        if self.cli_exit.is_some() {
             let _ = timeout(ORPHAN_GRACE, self.signal_all(Signal::TERM)).await;
         }
         let _ = timeout(KILL_TIME_MAX, self.signal_all(Signal::KILL)).await;
@@ -197,19 +213,4 @@ impl Family<'_> {
             let _ = timeout(ADOPTION_POLL, self.exits.recv()).await;
         }
     }
-}
-
-fn children() -> BTreeSet<i32> {
-    let own = std::process::id().to_string();
-    if let Ok(listed) = std::fs::read_to_string(format!("/proc/{own}/task/{own}/children")) {
-        return listed.split_whitespace().filter_map(|pid| pid.parse().ok()).collect();
-    }
-    // Some kernels are built without that list. A process's parent is the second field after its name.
-    let is_child = |pid: &i32| {
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        String::from_utf8_lossy(&stat).rsplit(')').next().and_then(|s| s.split_whitespace().nth(1))
-            == Some(&own)
-    };
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
 }

@@ -5,6 +5,7 @@ mod disk;
 mod files;
 mod guard;
 mod net;
+mod orphans;
 mod pty;
 mod spawner;
 

@@ -12,7 +12,7 @@ use rustix::termios::LocalModes;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::host::{LineMode, TerminalSize};
+use crate::host::{LineMode, TerminalModes, TerminalSize};
 
 #[derive(Clone)]
 pub struct Pty(Arc<AsyncFd<OwnedFd>>);
@@ -33,8 +33,8 @@ pub fn open(size: TerminalSize) -> io::Result<(Pty, OwnedFd)> {
     Ok((Pty(Arc::new(master)), slave))
 }
 
-impl Pty {
-    pub fn line_mode(&self) -> Option<LineMode> {
+impl TerminalModes for Pty {
+    fn line_mode(&self) -> Option<LineMode> {
         let modes = rustix::termios::tcgetattr(&*self.0).ok()?.local_modes;
         Some(LineMode { echoes: modes.contains(LocalModes::ECHO), edits: modes.contains(LocalModes::ICANON) })
     }

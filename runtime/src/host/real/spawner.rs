@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{Resource, Rlimit};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::Child;
+use tokio::task::JoinHandle;
 
-use super::guard::{self, Order, Status};
-use super::{Machine, pty};
-use crate::host::{Command, Control, Exit, LineMode, Process, Random, Reader, SideChannel, Spawner, Writer};
+use super::guard::{self, SpawnRequest, Status};
+use super::{Machine, orphans, pty};
+use crate::host::{
+    Command, Control, Exit, Process, Random, Reader, SideChannel, Spawner, TerminalModes, Writer,
+};
 
 /// Each run takes five descriptors, and the usual soft limit is 1,024. Returns the limit as it was,
 /// which is what a CLI gets.
@@ -66,9 +70,10 @@ impl Spawner for Machine {
             }
         };
 
+        let guard = Some(tokio::spawn(outlast(guard)));
         let descriptors_max = raise_descriptor_limit();
-        let order = Order { program, args, env, terminal: terminal.is_some(), descriptors_max };
-        socket.write_all(&guard::line(&order)).await?;
+        let request = SpawnRequest { program, args, env, terminal: terminal.is_some(), descriptors_max };
+        socket.write_all(&guard::line(&request)).await?;
         let mut control =
             Guarded { guard, statuses: BufReader::with_capacity(256, socket).lines(), exit: None, pty };
         match control.status().await {
@@ -116,14 +121,23 @@ fn start_guard(socket: OwnedFd, cwd: &Path, [stdin, stdout, stderr]: [Stdio; 3])
     static SPAWNING: Mutex<()> = Mutex::new(());
     let _alone = SPAWNING.lock();
     rustix::io::fcntl_setfd(&socket, FdFlags::empty())?;
+    orphans::prepare_to_adopt();
     let guard = command.spawn();
     drop(socket);
     guard
 }
 
-/// Dropping it closes the socket, at which the guard ends everything; tokio then reaps the guard.
+/// Returns once the guard is gone, and with it all that it guarded.
+async fn outlast(mut guard: Child) {
+    if guard.wait().await.is_ok_and(|status| status.signal().is_some()) {
+        orphans::end_adopted().await;
+    }
+}
+
+/// Dropping it closes the socket, at which the guard ends everything.
 struct Guarded {
-    guard: Child,
+    /// Runs [`outlast`]. `None` once that has been seen to return.
+    guard: Option<JoinHandle<()>>,
     statuses: Lines<BufReader<UnixStream>>,
     exit: Option<Exit>,
     pty: Option<pty::Pty>,
@@ -132,6 +146,14 @@ struct Guarded {
 impl Guarded {
     async fn status(&mut self) -> Option<Status> {
         serde_json::from_str(&self.statuses.next_line().await.ok()??).ok()
+    }
+
+    /// Safe to cancel.
+    async fn all_gone(&mut self) {
+        if let Some(guard) = &mut self.guard {
+            let _ = guard.await;
+            self.guard = None;
+        }
     }
 }
 
@@ -145,18 +167,21 @@ impl Control for Guarded {
             Some(Status::Exited(code)) => Exit::Code(code),
             Some(Status::Killed(signal)) => Exit::Signal(signal),
             // The guard itself was killed, and took the CLI with it.
-            _ => Exit::Signal(Signal::KILL.as_raw()),
+            _ => {
+                self.all_gone().await;
+                Exit::KILLED
+            }
         };
         *self.exit.insert(exit)
     }
 
     async fn end(&mut self) {
-        // Either fails only if the guard is gone already.
+        // It fails only if the guard is gone already.
         let _ = self.statuses.get_mut().shutdown().await;
-        let _ = self.guard.wait().await;
+        self.all_gone().await;
     }
 
-    fn line_mode(&self) -> Option<LineMode> {
-        self.pty.as_ref()?.line_mode()
+    fn terminal(&self) -> Option<Arc<dyn TerminalModes>> {
+        Some(Arc::new(self.pty.clone()?))
     }
 }

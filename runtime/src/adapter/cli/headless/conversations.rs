@@ -1,36 +1,28 @@
-//! A node's conversations. Each has a task that lends its one process to one run at a time, and
-//! keeps it in between.
+//! A node's conversations. Each has at most one process, which one run at a time may lease.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::process::AgentProcess;
+use crate::adapter::cli::parked::{Parkable, Parked};
+use crate::adapter::cli::profile::Profile;
 use crate::config::NodeSetup;
 
-/// The names of a profile and of a conversation.
-type Key = (String, String);
+/// Locked by whoever uses the conversation. It holds the process between runs.
+type Slot = tokio::sync::Mutex<Option<IdleProcess>>;
 
-struct Claim {
-    by: Arc<Conversations>,
-    lease: oneshot::Sender<Lease>,
+struct IdleProcess {
+    parked: Parked<AgentProcess>,
+    /// After a change of setup this is the old profile, whose process must not serve the new one.
+    profile: Weak<Profile>,
 }
 
-/// The sole right to a conversation. Dropping it hands back the process that it then holds.
-pub struct Lease {
-    pub process: Option<AgentProcess>,
-    back: Option<oneshot::Sender<Option<AgentProcess>>>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some(back) = self.back.take() {
-            let _ = back.send(self.process.take());
-        }
-    }
+fn has_process(slot: &Option<IdleProcess>) -> bool {
+    slot.as_ref().is_some_and(|idle| !idle.parked.is_gone())
 }
 
 /// One for a node's whole life: the adapters of an old setup may hold a process that those of the
@@ -38,117 +30,97 @@ impl Drop for Lease {
 #[derive(Clone, Default)]
 pub struct ConversationTable(Arc<Mutex<Table>>);
 
-/// How the adapters of one setup keep conversations.
-pub struct Conversations {
-    idle_timeout: Duration,
-    max_idle: usize,
-    table: ConversationTable,
-    stopping: CancellationToken,
-}
-
 #[derive(Default)]
 struct Table {
-    claims: BTreeMap<Key, mpsc::UnboundedSender<Claim>>,
-    /// What closes each idle process, oldest first.
-    idle: BTreeMap<u64, CancellationToken>,
-    next_idle: u64,
+    /// By the conversation's folder.
+    slots: BTreeMap<PathBuf, Arc<Slot>>,
+    /// The idle processes, oldest first. Dropping a sender retires its process.
+    idle: Vec<oneshot::Sender<()>>,
+}
+
+impl ConversationTable {
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn slot(&self, folder: &Path) -> Arc<Slot> {
+        let mut table = self.lock();
+        let is_in_use = |slot: &Arc<Slot>| {
+            Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|slot| has_process(&slot))
+        };
+        table.slots.retain(|_, slot| is_in_use(slot));
+        table.slots.entry(folder.to_owned()).or_default().clone()
+    }
+
+    /// Keeps runs out of a conversation until the result is dropped. `None` if it has a run or a process.
+    pub(super) fn hold_unused(&self, folder: &Path) -> Option<impl Send + use<>> {
+        self.slot(folder).try_lock_owned().ok().filter(|slot| !has_process(slot))
+    }
+
+    /// Counts one more idle process, until the result is dropped. That returns when the process is
+    /// the oldest of too many.
+    fn count_idle(&self, max_idle: usize) -> oneshot::Receiver<()> {
+        let (keep, evicted) = oneshot::channel();
+        let idle = &mut self.lock().idle;
+        idle.retain(|keep| !keep.is_closed());
+        idle.push(keep);
+        idle.drain(..idle.len().saturating_sub(max_idle));
+        evicted
+    }
+}
+
+/// How the adapters of one setup keep conversations.
+#[derive(Clone)]
+pub struct Conversations {
+    table: ConversationTable,
+    idle_timeout: Duration,
+    max_idle: usize,
 }
 
 impl Conversations {
-    pub fn new(table: ConversationTable, setup: &NodeSetup) -> Arc<Self> {
-        Arc::new(Self {
-            idle_timeout: setup.idle_timeout,
-            max_idle: setup.max_idle as usize,
-            table,
-            stopping: CancellationToken::new(),
-        })
+    pub fn new(table: ConversationTable, setup: &NodeSetup) -> Self {
+        Self { table, idle_timeout: setup.idle_timeout, max_idle: setup.max_idle as usize }
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Waits for earlier runs. Safe to cancel.
+    pub(super) async fn lease(&self, profile: &Arc<Profile>, folder: &Path) -> Lease {
+        let slot = self.table.slot(folder).lock_owned().await;
+        Lease { process: None, slot, profile: profile.clone(), conversations: self.clone() }
     }
 
-    /// Waits for earlier runs, and for a process that is being retired to be gone.
-    pub async fn lease(self: &Arc<Self>, profile: &str, conversation: &str) -> Option<Lease> {
-        let (lease, granted) = oneshot::channel();
-        let claim = Claim { by: self.clone(), lease };
-        let key = (profile.to_owned(), conversation.to_owned());
-        let start = |key: &Key| {
-            let (sender, claims) = mpsc::unbounded_channel();
-            tokio::spawn(self.clone().keep(key.clone(), claims));
-            sender
-        };
-        self.table().claims.entry(key).or_insert_with_key(start).send(claim).ok()?;
-        granted.await.ok()
+    /// Returns when a process has been idle for too long, or among too many.
+    async fn expiry(self) {
+        let _ = tokio::time::timeout(self.idle_timeout, self.table.count_idle(self.max_idle)).await;
     }
+}
 
-    /// From now on, a process of this setup is retired as soon as it is idle.
-    pub fn stop(&self) {
-        self.stopping.cancel();
-    }
+/// The sole right to a conversation. Dropping it parks the process that it then holds.
+pub(super) struct Lease {
+    pub process: Option<AgentProcess>,
+    slot: OwnedMutexGuard<Option<IdleProcess>>,
+    profile: Arc<Profile>,
+    conversations: Conversations,
+}
 
-    /// `self` becomes the setup that last had the lease.
-    async fn keep(mut self: Arc<Self>, key: Key, mut claims: mpsc::UnboundedReceiver<Claim>) {
-        let mut held: Option<AgentProcess> = None;
-        loop {
-            let claim = match &mut held {
-                Some(process) if process.is_free() => self.idle_until_claimed(process, &mut claims).await,
-                Some(_) => None,
-                None => {
-                    let mut table = self.table();
-                    let Ok(claim) = claims.try_recv() else {
-                        table.claims.remove(&key);
-                        return;
-                    };
-                    Some(claim)
-                }
-            };
-            let is_wanted = claim.as_ref().is_some_and(|claim| Arc::ptr_eq(&claim.by, &self));
-            if let Some(process) = held.take_if(|process| !is_wanted || !process.is_still_free()) {
-                process.retire().await;
-            }
-            if let Some(Claim { by, lease }) = claim {
-                self = by;
-                let (back, returned) = oneshot::channel();
-                // If the run has left, the lease is dropped here and the process comes straight back.
-                drop(lease.send(Lease { process: held.take(), back: Some(back) }));
-                held = returned.await.ok().flatten();
-            }
+impl Lease {
+    /// Takes over the conversation's idle process if it `suits`. Otherwise this returns once that
+    /// process is gone, since two must never write one history.
+    pub async fn unpark(&mut self, suits: impl FnOnce(&AgentProcess) -> bool) {
+        let Some(IdleProcess { parked, profile }) = self.slot.take() else { return };
+        let Some(process) = parked.take().await else { return };
+        if profile.ptr_eq(&Arc::downgrade(&self.profile)) && suits(&process) {
+            self.process = Some(process);
+        } else {
+            process.retire().await;
         }
     }
+}
 
-    /// `None` if the process is to be retired first: it died, or was idle too long or among too many.
-    async fn idle_until_claimed(
-        &self,
-        process: &mut AgentProcess,
-        claims: &mut mpsc::UnboundedReceiver<Claim>,
-    ) -> Option<Claim> {
-        if let Ok(claim) = claims.try_recv() {
-            return Some(claim);
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(process) = self.process.take() {
+            let parked = Parked::until(&self.profile, process, self.conversations.clone().expiry());
+            *self.slot = Some(IdleProcess { parked, profile: Arc::downgrade(&self.profile) });
         }
-        let close = self.stopping.child_token();
-        let place = self.count_idle(close.clone());
-        let claim = tokio::select! {
-            biased;
-            claim = claims.recv() => claim,
-            () = close.cancelled() => None,
-            () = tokio::time::sleep(self.idle_timeout) => None,
-            _ = process.idle() => None,
-        };
-        self.table().idle.remove(&place);
-        claim
-    }
-
-    fn count_idle(&self, close: CancellationToken) -> u64 {
-        let mut table = self.table();
-        let place = table.next_idle;
-        table.next_idle += 1;
-        table.idle.insert(place, close);
-        if table.idle.len() > self.max_idle
-            && let Some((_, oldest)) = table.idle.pop_first()
-        {
-            oldest.cancel();
-        }
-        place
     }
 }

@@ -8,30 +8,26 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
 
 use super::process::AgentProcess;
-use crate::adapter::cli::Mode;
-use crate::adapter::cli::pipes::Pipes;
+use crate::adapter::cli::driver::Mode;
 use crate::adapter::cli::profile::{Profile, overlay, unwritable};
-use crate::adapter::cli::stream::Stream;
+use crate::adapter::cli::stream::OutputStream;
 use crate::agent::{Agent, Need, Spec};
 use crate::domain::{ErrorKind, Failure, Request};
 
-/// Not for ever, since a CLI is upgraded under a running node.
-const PRINTED_KEPT: Duration = Duration::from_secs(600);
+/// How long the output of a command is cached. Not for ever, since a CLI is upgraded under a running node.
+const PRINTED_CACHE_TIME: Duration = Duration::from_secs(600);
 
 pub struct Launcher {
     pub profile: Arc<Profile>,
-    /// Busy until every process that was launched is gone.
-    pub tasks: TaskTracker,
     agent: &'static dyn Agent,
     printed: Mutex<BTreeMap<Vec<String>, (Instant, String)>>,
 }
 
 impl Launcher {
     pub fn new(profile: Arc<Profile>, agent: &'static dyn Agent) -> Self {
-        Self { profile, tasks: TaskTracker::new(), agent, printed: Mutex::default() }
+        Self { profile, agent, printed: Mutex::default() }
     }
 
     /// What `request` asks of a process. [`Launcher::launch`] fills in the rest.
@@ -60,7 +56,7 @@ impl Launcher {
         folder: Option<&Path>,
         resume: Option<String>,
     ) -> Result<AgentProcess, Failure> {
-        let (profile, host) = (&self.profile, &self.profile.site.host);
+        let (profile, host) = (&self.profile, &self.profile.node.host);
         let (folder, scratch) = match folder {
             Some(folder) => (folder.to_owned(), None),
             None => profile.scratch().map(|scratch| (scratch.path().to_owned(), Some(scratch)))?,
@@ -90,14 +86,14 @@ impl Launcher {
         }
         let mut command = profile.command(launch.args, &spec.cwd);
         overlay(&mut command.env, launch.env);
-        let pipes = Pipes::spawn(profile, command, scratch, &self.tasks).await?;
-        let stream = Stream::new(pipes, launch.protocol, self.agent.about().line_bytes_max, false);
+        let child = profile.spawn(command, scratch).await?;
+        let stream = OutputStream::new(child, launch.protocol, self.agent.about().line_bytes_max, false);
         Ok(AgentProcess::open(asked, spec.resume, stream))
     }
 
     async fn find(&self, need: Need) -> Result<Option<String>, Failure> {
         match need {
-            Need::File(path) => match self.profile.site.host.files.read(&path) {
+            Need::File(path) => match self.profile.node.host.files.read(&path) {
                 Ok(text) => Ok(Some(text)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
                 Err(error) => {
@@ -107,7 +103,7 @@ impl Launcher {
             Need::Printed(args) => {
                 // The lock is held throughout, so that runs that start together ask once.
                 let mut printed = self.printed.lock().await;
-                printed.retain(|_, (at, _)| at.elapsed() < PRINTED_KEPT);
+                printed.retain(|_, (at, _)| at.elapsed() < PRINTED_CACHE_TIME);
                 if let Some((_, text)) = printed.get(&args) {
                     return Ok(Some(text.clone()));
                 }

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use crate::adapter::cli::stream::{Stream, check_tools_off};
+use crate::adapter::cli::parked::Parkable;
+use crate::adapter::cli::stream::{OutputStream, check_tools_off};
 use crate::agent::{Output, Protocol, Spec};
 use crate::domain::{Completion, ErrorKind, Failure, Finish, Request};
 
@@ -26,14 +28,23 @@ pub struct AgentProcess {
     pub spec: Spec,
     /// The agent's own id of its conversation.
     pub session: Option<String>,
+    /// A turn has completed on it, or has shown some work.
+    pub has_history: bool,
     phase: Phase,
-    stream: Stream<dyn Protocol>,
+    stream: OutputStream<dyn Protocol>,
     unread: VecDeque<Output>,
 }
 
 impl AgentProcess {
-    pub fn open(spec: Spec, session: Option<String>, stream: Stream<dyn Protocol>) -> Self {
-        let mut process = Self { spec, session, phase: Phase::Starting, stream, unread: VecDeque::new() };
+    pub fn open(spec: Spec, session: Option<String>, stream: OutputStream<dyn Protocol>) -> Self {
+        let mut process = Self {
+            spec,
+            session,
+            has_history: false,
+            phase: Phase::Starting,
+            stream,
+            unread: VecDeque::new(),
+        };
         process.tell(|protocol, out| protocol.open(out));
         process
     }
@@ -43,10 +54,17 @@ impl AgentProcess {
     }
 
     /// It can take a turn, now or once it has started.
-    pub fn is_free(&self) -> bool {
+    fn is_free(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Idle)
             && !self.stream.is_broken()
-            && self.stream.pipes.is_intact()
+            && self.stream.child.is_intact()
+    }
+
+    /// Whether its history is the one that the edge means by `resume`. The edge forgets a session whose
+    /// only turn was refused, and sends that turn again, which this process must not hear twice.
+    pub fn continues(&self, resume: Option<&str>) -> bool {
+        // Where an agent gives no id, its process is all there is of the conversation.
+        self.session.as_deref() == resume && (resume.is_some() || self.has_history)
     }
 
     /// Starts a turn. Whatever the process has said so far is no part of it.
@@ -74,12 +92,14 @@ impl AgentProcess {
 
     /// Queues the lines at once, so that they keep the order in which the protocol made them.
     fn take_in(&mut self, outputs: Vec<Output>) {
+        let mut lines = String::new();
         for output in outputs {
             match output {
-                Output::Write(line) => self.stream.pipes.queue_line(&line),
+                Output::Write(line) => lines.extend([&line, "\n"]),
                 output => self.unread.push_back(output),
             }
         }
+        self.stream.child.send(lines.as_bytes());
     }
 
     /// The next output, which has been checked and has moved the phase on. Safe to cancel.
@@ -87,10 +107,10 @@ impl AgentProcess {
         let mut output = loop {
             match self.unread.pop_front() {
                 Some(output) => break output,
-                None => {
-                    let outputs = self.stream.next().await;
-                    self.take_in(outputs);
-                }
+                None => match self.stream.next(self.stream.emitter.stall_timeout()).await {
+                    Some(outputs) => self.take_in(outputs),
+                    None => self.tell(|protocol, out| protocol.stalled(out)),
+                },
             }
         };
         if !self.spec.builtin_tools
@@ -132,17 +152,12 @@ impl AgentProcess {
     }
 
     /// Keeps a process with no run drained, until it is spent. Safe to cancel.
-    pub async fn idle(&mut self) -> Failure {
+    pub async fn skip_until_spent(&mut self) -> Failure {
         loop {
             if let Err(failure) = self.skip().await {
                 return failure;
             }
         }
-    }
-
-    /// Like [`AgentProcess::is_free`], but with all that has happened up to now.
-    pub fn is_still_free(&mut self) -> bool {
-        self.is_free() && self.catch_up().is_ok() && self.is_free()
     }
 
     /// Drops what can be read without waiting.
@@ -157,13 +172,24 @@ impl AgentProcess {
         }
         Ok(())
     }
+}
 
-    /// Returns once nothing of it is left. Only one that is between turns may leave by itself: with
-    /// its input closed, any other might go on with its turn.
-    pub async fn retire(self) {
+#[async_trait]
+impl Parkable for AgentProcess {
+    async fn drain(&mut self) {
+        self.skip_until_spent().await;
+    }
+
+    fn is_usable(&mut self) -> bool {
+        self.is_free() && self.catch_up().is_ok() && self.is_free()
+    }
+
+    /// Only one that is between turns may leave by itself: with its input closed, any other might go
+    /// on with its turn.
+    async fn retire(mut self) {
         match self.phase {
-            Phase::Idle => self.stream.pipes.close().await,
-            _ => self.stream.pipes.end().await,
+            Phase::Idle => self.stream.child.close().await,
+            _ => self.stream.child.end().await,
         }
     }
 }

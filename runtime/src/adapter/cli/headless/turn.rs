@@ -1,39 +1,38 @@
 //! One run on a process: its events go to the sink, and its permission requests get their answers.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::edits::all_inside;
 use super::process::{AgentProcess, Phase};
+use crate::adapter::cli::approver::{Approver, Ruling};
 use crate::adapter::cli::profile::before_prompt;
 use crate::adapter::{Decision, Job, Sink};
 use crate::agent::{Output, Permission};
-use crate::domain::{Approvals, Body, Failure, Outcome};
+use crate::domain::{Body, Failure, Outcome};
 use crate::host::Files;
 
 /// The CLIs confirm within 60 ms. With the time that ending one takes, this stays under `STOP_GRACE`.
 const INTERRUPT_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Turn<'a> {
+pub struct HeadlessTurn<'a> {
     process: &'a mut AgentProcess,
     job: &'a mut Job,
     sink: &'a mut Sink,
     files: &'a dyn Files,
-    /// The permission that each unanswered approval stands for.
-    open_approvals: BTreeMap<String, String>,
-    approvals_raised: u64,
+    /// It keeps the agent's own id of each open request.
+    approver: Approver<String>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> HeadlessTurn<'a> {
     pub fn new(
         process: &'a mut AgentProcess,
         job: &'a mut Job,
         sink: &'a mut Sink,
         files: &'a dyn Files,
     ) -> Self {
-        Self { process, job, sink, files, open_approvals: BTreeMap::new(), approvals_raised: 0 }
+        Self { approver: Approver::new(process.spec.approvals), process, job, sink, files }
     }
 
     /// Afterwards the process's phase tells whether it can take another.
@@ -60,11 +59,17 @@ impl<'a> Turn<'a> {
                 biased;
                 Some(decision) = self.job.decisions.recv() => self.decide(decision),
                 output = self.process.next() => match output {
-                    Output::Event(body) => self.sink.emit(body).await,
+                    Output::Event(body) => {
+                        self.process.has_history |= !matches!(body, Body::Notice { .. });
+                        self.sink.emit(body).await;
+                    }
                     Output::Session(_) => self.report_session(),
                     Output::Quota(windows) => self.sink.quota(windows),
                     Output::Permission(permission) => self.permit(permission).await,
-                    Output::End(outcome) => return outcome,
+                    Output::End(outcome) => {
+                        self.process.has_history |= outcome.is_ok();
+                        return outcome;
+                    }
                     Output::Write(_) | Output::Ready | Output::Tools(_) => {}
                 },
             }
@@ -94,25 +99,16 @@ impl<'a> Turn<'a> {
     async fn permit(&mut self, permission: Permission) {
         let Permission { id, tool, input, edits } = permission;
         let spec = &self.process.spec;
-        match spec.approvals {
-            Approvals::Allow => self.process.answer(&id, true),
-            _ if all_inside(self.files, &spec.cwd, &edits) => self.process.answer(&id, true),
-            Approvals::Edits => {
-                self.process.answer(&id, false);
-                let why = "with `approvals: edits`, only edits of ordinary files inside the working folder are allowed";
-                self.sink.emit(Body::notice(format!("{tool} was denied: {why}"))).await;
-            }
-            Approvals::Ask => {
-                self.approvals_raised += 1;
-                let approval = self.approvals_raised.to_string();
-                self.open_approvals.insert(approval.clone(), id);
-                self.sink.emit(Body::Approval { id: approval, tool, input }).await;
-            }
+        let stays_in_folder = all_inside(self.files, &spec.cwd, &edits);
+        match self.approver.rule(&tool, stays_in_folder, self.sink).await {
+            Ruling::Allow => self.process.answer(&id, true),
+            Ruling::Deny => self.process.answer(&id, false),
+            Ruling::Ask => self.approver.ask(id, tool, input, self.sink).await,
         }
     }
 
     fn decide(&mut self, decision: Decision) {
-        if let Some(permission) = self.open_approvals.remove(&decision.approval) {
+        if let Some(permission) = self.approver.close(&decision) {
             self.process.answer(&permission, decision.allow);
         }
     }

@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use crate::adapter::cli::duplex::Duplex;
+use crate::adapter::cli::child::Child;
 use crate::adapter::cli::profile::Profile;
 use crate::agent::Lines;
 use crate::agent::quota::{Quota, Reply};
@@ -21,30 +19,29 @@ pub async fn ask(profile: &Profile, quota: &dyn Quota, folder: &Path) -> Result<
     let (invocation, first_line) = quota.request();
     let mut command = profile.command(invocation.args, folder);
     profile.suggest(&mut command, invocation.env);
-    let mut process = Duplex::new(profile.spawn(command).await?);
-    process.send(format!("{first_line}\n").as_bytes());
-    let reply = converse(&mut process, quota).await;
+    let mut child = profile.spawn(command, None).await?;
+    child.send(format!("{first_line}\n").as_bytes());
+    let reply = converse(&mut child, quota).await;
     // One that has stopped answering may be slow to end too, and dropping it does not wait.
     if reply.is_some() {
-        process.end().await;
+        child.end().await;
     }
     Ok(reply.unwrap_or(Reply::Unknown))
 }
 
-async fn converse(process: &mut Duplex, quota: &dyn Quota) -> Option<Reply> {
-    let began = Instant::now();
-    let (mut lines, mut deadline) = (Lines::new(4 * MIB), began + SILENCE_MAX);
-    while Instant::now() < deadline {
+async fn converse(child: &mut Child, quota: &dyn Quota) -> Option<Reply> {
+    let (mut lines, mut deadline) = (Lines::new(4 * MIB), SILENCE_MAX);
+    while child.age() < deadline {
         let mut replies = Vec::new();
-        let bytes = process.next(deadline).await.ok()??;
+        let bytes = child.read_within(deadline - child.age()).await.ok()??;
         let read = lines.feed(bytes, |line| {
-            deadline = began + ANSWER_TIME_MAX;
+            deadline = ANSWER_TIME_MAX;
             replies.extend(quota.reply(line));
         });
         read.ok()?;
         for reply in replies {
             match reply {
-                Reply::Write(lines) => process.send((lines.join("\n") + "\n").as_bytes()),
+                Reply::Write(lines) => child.send((lines.join("\n") + "\n").as_bytes()),
                 answer => return Some(answer),
             }
         }

@@ -17,7 +17,7 @@ use crate::terminal::State;
 /// A TUI may paint the numbers that it remembers, and then the fresh ones over them.
 const WINDOWS_SETTLE: Duration = Duration::from_secs(2);
 /// For a screen that may not have finished: it has no windows, or still has the word "loading".
-const DOUBT_SETTLES: Duration = Duration::from_secs(5);
+const UNFINISHED_SETTLE: Duration = Duration::from_secs(5);
 /// Keys that arrive together are taken for a paste, or for one key with Alt.
 const KEY_GAP: Duration = Duration::from_millis(100);
 
@@ -40,7 +40,7 @@ pub async fn read(
         // The reading stands however this goes.
         let _ = leave(&mut terminal, usage.leave).await;
     }
-    terminal.process.end().await;
+    terminal.child.end().await;
     reading
 }
 
@@ -75,7 +75,7 @@ async fn watch(
     command: &str,
     calendar: &Calendar,
 ) -> Result<Reading, Failure> {
-    let (mut panel, mut since) = (Panel::default(), Instant::now());
+    let (mut panel, mut since) = (Panel::default(), terminal.age());
     loop {
         terminal.step().await?;
         // What was there before, such as a status line with a percentage, is no part of the answer.
@@ -88,17 +88,19 @@ async fn watch(
             .collect();
         let (now, raw) = (Panel::read(&lines, calendar), view::shown(&lines));
         if now != panel || raw.is_empty() {
-            (panel, since) = (now, Instant::now());
+            (panel, since) = (now, terminal.age());
         }
         let settles = match panel.loading {
             Loading::No if !panel.windows.is_empty() || panel.error.is_some() => WINDOWS_SETTLE,
             Loading::Yes if panel.error.is_none() => continue,
-            _ => DOUBT_SETTLES,
+            _ => UNFINISHED_SETTLE,
         };
-        if since.elapsed() < settles {
+        if terminal.age() - since < settles {
             continue;
         }
-        if let Some(error) = panel.error.filter(|_| panel.windows.is_empty()) {
+        if let Some(error) = panel.error
+            && panel.windows.is_empty()
+        {
             return Err(Failure::new(ErrorKind::Agent, format!("the usage screen says: {error}")));
         }
         let raw = panel.windows.is_empty().then_some(raw);
@@ -106,7 +108,7 @@ async fn watch(
     }
 }
 
-/// The error is its exit.
+/// Types the keys that quit it. The error only says that it has exited.
 async fn leave(terminal: &mut Terminal, keys: &[&str]) -> Result<(), Failure> {
     for (at, key) in keys.iter().enumerate() {
         terminal.press(key);

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use tokio::io::AsyncReadExt;
 
-use crate::adapter::cli::profile::{Profile, Scratch, unwritable};
+use crate::adapter::cli::profile::{Profile, unwritable};
+use crate::adapter::cli::scratch::Scratch;
 use crate::agent::Lines;
 use crate::domain::Failure;
 use crate::host::SideChannel;
@@ -16,12 +17,13 @@ pub struct Hooks {
     channel: SideChannel,
     lines: Lines,
     unread: VecDeque<String>,
-    pub standing: Standing,
+    pub support: HookSupport,
     _folder: Scratch,
 }
 
+/// Whether this process runs the hooks that it was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum HookSupport {
     Unknown,
     /// One has been heard, so a turn's end will be too.
     Working,
@@ -32,12 +34,12 @@ pub enum Standing {
 impl Hooks {
     pub fn open(profile: &Profile) -> Result<Self, Failure> {
         let folder = profile.scratch()?;
-        let channel = profile.site.host.spawner.side_channel(folder.path());
+        let channel = profile.node.host.spawner.side_channel(folder.path());
         Ok(Self {
             channel: channel.map_err(|error| unwritable(folder.path(), &error))?,
             lines: Lines::new(EVENT_BYTES_MAX),
             unread: VecDeque::new(),
-            standing: Standing::Unknown,
+            support: HookSupport::Unknown,
             _folder: folder,
         })
     }
@@ -50,14 +52,14 @@ impl Hooks {
     pub async fn next(&mut self) -> Result<String, Failure> {
         loop {
             if let Some(line) = self.unread.pop_front() {
-                self.standing = Standing::Working;
+                self.support = HookSupport::Working;
                 return Ok(line);
             }
             let mut bytes = [0; 4096];
             let Ok(count @ 1..) = self.channel.reader.read(&mut bytes).await else {
                 return std::future::pending().await;
             };
-            if self.standing != Standing::Ignored {
+            if self.support != HookSupport::Ignored {
                 self.lines.feed(&bytes[..count], |line| self.unread.push_back(line.to_owned()))?;
             }
         }

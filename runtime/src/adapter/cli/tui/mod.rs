@@ -1,7 +1,8 @@
 //! An agent's own TUI, from the node's start. What is particular to an agent is behind [`Tui`].
 
-mod fence;
+mod git_boundary;
 mod hooks;
+mod progress;
 mod terminal;
 mod turn;
 
@@ -10,17 +11,18 @@ pub use terminal::{DRAWN, Terminal};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 
 use self::hooks::Hooks;
-use self::turn::Turn;
+use self::turn::TuiTurn;
+use super::parked::Parkable;
+use super::persistent::SharedProcess;
 use super::profile::Profile;
-use super::resident::Session;
 use crate::adapter::{Job, Sink};
-use crate::agent::quota::reset_in;
 use crate::agent::tui::{Tui, TuiSpec};
 use crate::domain::{Body, ErrorKind, Failure, Outcome};
 
-pub struct TuiSession {
+pub struct TuiProcess {
     profile: Arc<Profile>,
     terminal: Terminal,
     hooks: Hooks,
@@ -35,9 +37,9 @@ fn tui_of(profile: &Profile) -> Result<&'static dyn Tui, Failure> {
 }
 
 #[async_trait]
-impl Session for TuiSession {
+impl SharedProcess for TuiProcess {
     async fn spawn(profile: Arc<Profile>) -> Result<Self, Failure> {
-        let (tui, config, cwd) = (tui_of(&profile)?, &profile.config, &profile.site.workspace);
+        let (tui, config, cwd) = (tui_of(&profile)?, &profile.config, &profile.node.workspace);
         let hooks = Hooks::open(&profile)?;
         let (model, approvals) = (config.model.as_deref(), config.approvals);
         let mut invocation = tui.launch(&TuiSpec { cwd, hook_path: hooks.path(), model, approvals });
@@ -64,43 +66,38 @@ impl Session for TuiSession {
             Failure::new(ErrorKind::Invalid, "a TUI would take this prompt for a command or for keys")
         })?;
         self.in_turn = true;
-        let mut turn = Turn::begin(&mut self.terminal, &mut self.hooks, &self.profile.config, &text);
+        let mut turn = TuiTurn::begin(&mut self.terminal, &mut self.hooks, &self.profile.config, &text);
         let ended = stop.run_until_cancelled(turn.follow(decisions, sink)).await;
-        let mut outcome = ended.unwrap_or_else(|| Err(Failure::cancelled()));
+        let outcome = ended.unwrap_or_else(|| Err(Failure::cancelled()));
         self.in_turn = !turn.left_idle;
-        if let Err(failure) = &mut outcome {
+        if let Err(failure) = &outcome {
             let was_cut_off = matches!(failure.kind, ErrorKind::Crashed | ErrorKind::Cancelled);
-            if let Some(text) = turn.answer_on_screen().filter(|_| was_cut_off) {
+            if was_cut_off && let Some(text) = turn.answer_on_screen() {
                 sink.emit(Body::delta(text)).await;
             }
-            if failure.kind == ErrorKind::Quota {
-                failure.resets_at = reset_in(&failure.message, &self.profile.calendar());
-            }
-            // At the reset it would take up the failed prompt by itself, and it reads a login only
-            // when it starts.
+            // After any other error the process is replaced: at a quota's reset it would take up the
+            // failed prompt by itself, and it reads a login only when it starts.
             self.in_turn |= !matches!(failure.kind, ErrorKind::Agent | ErrorKind::Overloaded);
         }
         outcome
     }
+}
 
-    fn is_idle(&self) -> bool {
-        !self.in_turn
-    }
-
+#[async_trait]
+impl Parkable for TuiProcess {
     async fn drain(&mut self) {
-        let output = async { while self.terminal.step().await.is_ok() {} };
         tokio::select! {
             biased;
             never = self.hooks.drain() => match never {},
-            () = output => {}
+            () = self.terminal.drain() => {}
         }
     }
 
-    fn is_sound(&self) -> bool {
-        self.terminal.process.is_sound()
+    fn is_usable(&mut self) -> bool {
+        !self.in_turn && self.drain().now_or_never().is_none() && self.terminal.child.is_intact()
     }
 
-    async fn end(mut self) {
-        self.terminal.process.end().await;
+    async fn retire(mut self) {
+        self.terminal.child.end().await;
     }
 }

@@ -3,16 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::fence::fence;
-use crate::adapter::cli::duplex::Duplex;
+use super::git_boundary::make_git_boundary;
+use crate::adapter::cli::child::Child;
 use crate::adapter::cli::profile::Profile;
 use crate::agent::tui::{DOWN, ENTER, Invocation, Press, Tui};
 use crate::agent::view::{self, Dialog};
 use crate::domain::{ErrorKind, Failure};
 use crate::host::TerminalSize;
-use crate::limits::PROMPT_BYTES_MAX;
 use crate::terminal::{Screen, Signal, State};
 
 const SIZE: TerminalSize = TerminalSize { columns: 120, rows: 50 };
@@ -28,24 +25,23 @@ const MOVES_MAX: usize = 8;
 
 pub struct Terminal {
     pub tui: &'static dyn Tui,
-    pub process: Duplex,
+    pub child: Child,
     pub screen: Screen,
     /// What is in view.
     pub lines: Vec<String>,
     /// Its latest signal. `None` for a version that sends none.
     pub signal: Option<Signal>,
     pub signal_count: u64,
-    /// The count at the latest `working`.
-    pub worked_at: u64,
+    /// What `signal_count` was after the latest `working`.
+    pub count_at_working: u64,
     offers_signals: bool,
     has_started: bool,
-    changed_at: Instant,
-    heard_at: Instant,
-    pub signalled_at: Instant,
+    changed_at: Duration,
+    signalled_at: Duration,
     command: String,
     folder: PathBuf,
     home: Option<String>,
-    startup_quiet: Duration,
+    startup_silence: Duration,
 }
 
 impl Terminal {
@@ -55,55 +51,59 @@ impl Terminal {
         invocation: Invocation,
         folder: PathBuf,
     ) -> Result<Self, Failure> {
-        fence(&profile.site, &folder)?;
+        make_git_boundary(&profile.node, &folder)?;
         let mut command = profile.command(invocation.args, &folder);
         profile.put_on_terminal(&mut command, "xterm-256color", SIZE);
         profile.suggest(&mut command, invocation.env);
         Ok(Self {
             tui,
-            process: Duplex::new(profile.spawn(command).await?),
+            child: profile.spawn(command, None).await?,
             screen: Screen::new(SIZE),
             lines: Vec::new(),
             signal: None,
             signal_count: 0,
-            worked_at: 0,
+            count_at_working: 0,
             offers_signals: false,
             has_started: false,
-            changed_at: Instant::now(),
-            heard_at: Instant::now(),
-            signalled_at: Instant::now(),
+            changed_at: Duration::ZERO,
+            signalled_at: Duration::ZERO,
             command: profile.config.command.clone(),
             folder,
             home: profile.env.get("HOME").cloned(),
-            startup_quiet: profile.config.startup_idle_timeout.max(STARTED),
+            startup_silence: profile.config.startup_idle_timeout.max(STARTED),
         })
     }
 
     /// Takes in its next output, or returns after a while without any, so that the caller can look
     /// at the time. The error is its end. Safe to cancel.
     pub async fn step(&mut self) -> Result<(), Failure> {
-        let pause = (self.still_for() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
-        let heard = match self.process.next(Instant::now() + pause).await {
+        let wait = (self.still_for() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
+        self.read(Some(wait)).await
+    }
+
+    /// Keeps the screen up to date until the process ends. Safe to cancel.
+    pub async fn drain(&mut self) {
+        while self.read(None).await.is_ok() {}
+    }
+
+    async fn read(&mut self, wait: Option<Duration>) -> Result<(), Failure> {
+        let heard = match self.child.read_within(wait).await {
             Ok(Some(bytes)) => self.screen.feed(bytes),
             Ok(None) => return Ok(()),
-            Err(ending) => return Err(self.failure(ErrorKind::Crashed, &ending)),
+            Err(stopped) => return Err(self.failure(ErrorKind::Crashed, &stopped.to_string())),
         };
-        self.heard_at = Instant::now();
-        // One that asks and never reads gets no more answers.
-        if self.process.unsent_bytes() < 2 * PROMPT_BYTES_MAX {
-            self.process.send(&heard.reply);
-        }
+        self.child.send(&heard.reply);
         self.offers_signals |= heard.offers_signals;
-        heard.signals.into_iter().for_each(|signal| self.take(signal));
+        heard.signals.into_iter().for_each(|signal| self.on_signal(signal));
         let lines = self.screen.lines();
         if lines != self.lines {
-            (self.lines, self.changed_at) = (lines, self.heard_at);
+            (self.lines, self.changed_at) = (lines, self.age());
         }
         Ok(())
     }
 
-    fn take(&mut self, mut signal: Signal) {
-        // Of its parts, only one that blocks the whole matters, and only while it does.
+    fn on_signal(&mut self, mut signal: Signal) {
+        // A signal with an id is about one part of the program, which matters only while it is blocked.
         if !signal.id.is_empty() && signal.state != State::Blocked {
             if self.signal.as_ref().is_none_or(|last| last.id != signal.id) {
                 return;
@@ -112,10 +112,19 @@ impl Terminal {
         }
         self.signal_count += 1;
         if signal.state == State::Working {
-            self.worked_at = self.signal_count;
+            self.count_at_working = self.signal_count;
         }
         self.signal = Some(signal);
-        (self.signalled_at, self.changed_at) = (self.heard_at, self.heard_at);
+        (self.signalled_at, self.changed_at) = (self.age(), self.age());
+    }
+
+    /// The clock of all its timers. See [`Child::age`].
+    pub fn age(&self) -> Duration {
+        self.child.age()
+    }
+
+    pub fn since_signal(&self) -> Duration {
+        self.age() - self.signalled_at
     }
 
     pub fn state(&self) -> Option<State> {
@@ -124,12 +133,12 @@ impl Terminal {
 
     /// Since the screen or the state last changed, or a key was pressed.
     pub fn still_for(&self) -> Duration {
-        self.changed_at.elapsed()
+        self.age() - self.changed_at
     }
 
     pub fn press(&mut self, keys: &str) {
-        self.process.send(keys.as_bytes());
-        self.changed_at = Instant::now();
+        self.child.send(keys.as_bytes());
+        self.changed_at = self.age();
     }
 
     /// Whether `condition` came to hold within `time`.
@@ -138,9 +147,9 @@ impl Terminal {
         time: Duration,
         mut condition: impl FnMut(&Self) -> bool,
     ) -> Result<bool, Failure> {
-        let began = Instant::now();
+        let began = self.age();
         while !condition(self) {
-            if began.elapsed() >= time {
+            if self.age() - began >= time {
                 return Ok(false);
             }
             self.step().await?;
@@ -150,13 +159,13 @@ impl Terminal {
 
     /// The dialog on the screen, once it has stopped changing. The rest of the screen may blink.
     pub async fn drawn_dialog(&mut self) -> Result<Option<Dialog>, Failure> {
-        let (mut seen, mut since) = (None, Instant::now());
+        let (mut seen, mut since) = (None, self.age());
         self.wait(REACTION_TIME_MAX, |terminal| {
             let dialog = Dialog::on(&terminal.lines);
             if dialog != seen {
-                (seen, since) = (dialog, Instant::now());
+                (seen, since) = (dialog, terminal.age());
             }
-            since.elapsed() >= DRAWN && (seen.is_some() || terminal.state() != Some(State::Blocked))
+            terminal.age() - since >= DRAWN && (seen.is_some() || terminal.state() != Some(State::Blocked))
         })
         .await?;
         Ok(seen)
@@ -164,14 +173,14 @@ impl Terminal {
 
     /// Returns once a prompt would land in the input box. Safe to cancel.
     pub async fn reach_input_box(&mut self) -> Result<(), Failure> {
-        let began = Instant::now();
+        let began = self.age();
         loop {
             let has_dialog = self.state() == Some(State::Blocked) || Dialog::on(&self.lines).is_some();
-            if !has_dialog && self.process.is_sound() && self.is_ready() {
+            if !has_dialog && self.child.is_intact() && self.is_ready() {
                 self.has_started = true;
                 return Ok(());
             }
-            if began.elapsed() > START_TIME_MAX {
+            if self.age() - began > START_TIME_MAX {
                 let what = format!("showed no input box within {} s", START_TIME_MAX.as_secs());
                 return Err(self.failure(ErrorKind::Agent, &what));
             }
@@ -187,11 +196,11 @@ impl Terminal {
             Some(State::Working | State::Blocked) => false,
             // A first signal can come just before the dialog that follows it.
             Some(State::Idle | State::Done | State::Error) => {
-                self.has_started || self.signalled_at.elapsed() >= DRAWN
+                self.has_started || self.since_signal() >= DRAWN
             }
             None | Some(State::Clear) => {
-                let is_silent = self.heard_at.elapsed() >= self.startup_quiet && !self.offers_signals;
-                let is_still = self.still_for() >= self.startup_quiet.max(REACTION_TIME_MAX);
+                let is_silent = self.child.silent_for() >= self.startup_silence && !self.offers_signals;
+                let is_still = self.still_for() >= self.startup_silence.max(REACTION_TIME_MAX);
                 self.has_started
                     || (is_silent || is_still) && view::shows_ready(&self.lines, self.tui.looks())
             }
@@ -206,8 +215,8 @@ impl Terminal {
         }
         let is_trust =
             !self.has_started && view::asks_to_trust(&self.lines, &self.folder, self.home.as_deref());
-        match dialog.filter(|_| is_trust) {
-            Some(dialog) if self.choose(dialog.clone(), agree).await? => Ok(()),
+        match dialog {
+            Some(dialog) if is_trust && self.choose(dialog.clone(), agree).await? => Ok(()),
             _ => Err(self.unknown_dialog()),
         }
     }

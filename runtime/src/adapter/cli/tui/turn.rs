@@ -1,25 +1,20 @@
-//! One turn of a TUI. A state signal says that it has ended and a hook gives the exact text; a
-//! version with only one of the two makes do with that, and one with neither ends in quiet.
-
-use std::time::Duration;
+//! One turn of a TUI: its prompt, its dialogs, and its answer or error.
 
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::Instant;
 
-use super::hooks::{Hooks, Standing};
-use super::terminal::{DRAWN, REACTION_TIME_MAX, Terminal, agree};
+use super::hooks::{HookSupport, Hooks};
+use super::progress::{HookReport, Observation, Phase, Progress, Stop, Verdict};
+use super::terminal::{DRAWN, Terminal, agree};
+use crate::adapter::cli::approver::{Approver, Ruling};
 use crate::adapter::{Decision, Sink};
 use crate::agent::tui::{ESCAPE, Hook, Press, submit};
 use crate::agent::view::{self, Dialog};
 use crate::config::CliProfile;
-use crate::domain::{Approvals, Body, Completion, ErrorKind, Failure, Outcome};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome};
 use crate::terminal::State;
 
-/// How long a TUI that sends signals may sit on a prompt without starting on it.
-const SUBMIT_TIME_MAX: Duration = Duration::from_secs(30);
-
-pub struct Turn<'a> {
+pub struct TuiTurn<'a> {
     terminal: &'a mut Terminal,
     hooks: &'a mut Hooks,
     config: &'a CliProfile,
@@ -27,18 +22,22 @@ pub struct Turn<'a> {
     /// The transcript, and the count of signals, when the prompt was typed.
     before: Vec<String>,
     signals_before: u64,
+    progress: Progress,
+    /// The count of signals that `progress` knows of.
+    signals_taken: u64,
     has_drawn: bool,
     /// What the hook for the turn's end said.
     reported: Option<Result<Option<String>, Failure>>,
     /// The tools, with their inputs, that hooks have said a dialog will ask about.
     asking: Vec<(String, Value)>,
-    approvals: u32,
+    approver: Approver<()>,
+    /// The tool whose dialog was left with Esc, which ends the turn.
     denied: Option<String>,
     /// The turn has ended in a way that leaves nothing of it to come.
     pub left_idle: bool,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> TuiTurn<'a> {
     pub fn begin(
         terminal: &'a mut Terminal,
         hooks: &'a mut Hooks,
@@ -50,10 +49,12 @@ impl<'a> Turn<'a> {
         Self {
             before: terminal.lines.clone(),
             signals_before: terminal.signal_count,
+            progress: Progress::new(terminal.tui.looks().hooks_errors, config.response_idle_timeout),
+            signals_taken: terminal.signal_count,
             has_drawn: false,
             reported: None,
             asking: Vec::new(),
-            approvals: 0,
+            approver: Approver::new(config.approvals),
             denied: None,
             left_idle: false,
             terminal,
@@ -66,30 +67,47 @@ impl<'a> Turn<'a> {
     pub async fn follow(&mut self, decisions: &mut UnboundedReceiver<Decision>, sink: &mut Sink) -> Outcome {
         loop {
             self.step().await?;
-            if self.has_ended() {
-                self.close();
-                return self.outcome(sink).await;
-            }
-            if self.was_not_taken() {
-                return Err(self.terminal.failure(ErrorKind::Agent, "did not start on the prompt"));
+            match self.progress.verdict(&self.observe()) {
+                Verdict::Ended => break,
+                Verdict::AskScreen if self.screen_shows_end() => break,
+                Verdict::NotTaken => {
+                    return Err(self.terminal.failure(ErrorKind::Agent, "did not start on the prompt"));
+                }
+                Verdict::AskScreen | Verdict::Continue => {}
             }
             if self.may_have_dialog() {
                 self.answer_dialog(decisions, sink).await?;
             }
         }
+        self.close();
+        self.outcome(sink).await
     }
 
     async fn step(&mut self) -> Result<(), Failure> {
         tokio::select! {
             biased;
-            line = self.hooks.next() => self.hear(&line?),
+            line = self.hooks.next() => self.on_hook(&line?),
             stepped = self.terminal.step() => stepped?,
         }
         self.has_drawn |= self.terminal.lines != self.before;
+        self.take_signals();
         Ok(())
     }
 
-    fn hear(&mut self, line: &str) {
+    /// The terminal keeps only its latest signal, and whether a `working` came before that.
+    fn take_signals(&mut self) {
+        if self.terminal.count_at_working > self.signals_taken {
+            self.progress.on_working();
+        }
+        if self.terminal.signal_count > self.signals_taken
+            && let Some(signal) = &self.terminal.signal
+        {
+            self.progress.on_signal(signal);
+        }
+        self.signals_taken = self.terminal.signal_count;
+    }
+
+    fn on_hook(&mut self, line: &str) {
         match self.terminal.tui.hook(line, self.prompt) {
             Hook::Asking { tool, input } => self.asking.push((tool, input)),
             Hook::Answered(text) => self.reported = Some(Ok(text)),
@@ -98,82 +116,59 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The state, where it is of this turn.
-    fn state(&self) -> Option<State> {
-        self.terminal.state().filter(|_| self.terminal.signal_count > self.signals_before)
-    }
-
-    /// A TUI that is not logged in is blocked until it is, with no dialog.
-    fn wants_login(&self) -> bool {
-        self.state() == Some(State::Blocked)
-            && self.terminal.signal.as_ref().is_some_and(|s| s.kind == "auth")
-    }
-
-    /// A hook should tell of the way that this turn has stopped, and none has.
-    fn lacks_hook(&self) -> bool {
-        let is_due = match self.state() {
-            None | Some(State::Done) => true,
-            Some(State::Error | State::Blocked) => self.terminal.tui.looks().hooks_errors,
-            Some(_) => false,
-        };
-        is_due && self.reported.is_none() && self.hooks.standing != Standing::Ignored
-    }
-
-    fn has_worked(&self) -> bool {
-        self.terminal.worked_at > self.signals_before
-    }
-
-    fn has_ended(&self) -> bool {
-        let terminal = &*self.terminal;
-        let is_quiet = |time| terminal.still_for() >= time && !view::is_busy(&terminal.lines);
-        let has_stopped = match self.state() {
-            Some(State::Done | State::Error) => true,
-            Some(State::Idle) => self.has_worked(),
-            _ => self.wants_login(),
-        };
-        if has_stopped {
-            matches!(self.reported, Some(Ok(Some(_)) | Err(_)))
-                || !self.lacks_hook() && is_quiet(DRAWN)
-                || terminal.signalled_at.elapsed() >= REACTION_TIME_MAX
-        } else if self.reported.is_some() {
-            // Another hook of the owner's may send it back to work, which only a signal would tell.
-            terminal.signal.is_none() && is_quiet(DRAWN) || terminal.still_for() >= REACTION_TIME_MAX
-        } else {
-            // A version with hooks may have none for an error or an interruption.
-            terminal.signal.is_none()
-                && self.has_drawn
-                && is_quiet(self.config.response_idle_timeout.max(DRAWN))
-                && Dialog::on(&terminal.lines).is_none()
-                && (self.denied.is_some()
-                    || self.failure_on_screen().is_some()
-                    || self.hooks.standing != Standing::Working && self.answer_on_screen().is_some())
+    fn observe(&self) -> Observation {
+        Observation {
+            sends_signals: self.terminal.signal.is_some(),
+            since_signal: self.terminal.since_signal(),
+            still_for: self.terminal.still_for(),
+            looks_busy: view::is_busy(&self.terminal.lines),
+            hooks: self.hooks.support,
+            report: match self.reported {
+                None => HookReport::None,
+                Some(Ok(None)) => HookReport::Bare,
+                Some(Ok(Some(_)) | Err(_)) => HookReport::Full,
+            },
         }
     }
 
-    fn was_not_taken(&self) -> bool {
-        self.terminal.signal.is_some() && !self.has_worked() && self.terminal.still_for() >= SUBMIT_TIME_MAX
+    fn has_signalled(&self) -> bool {
+        self.terminal.signal_count > self.signals_before
+    }
+
+    fn has_stopped(&self, how: Stop) -> bool {
+        self.progress.phase() == Phase::Stopped(how)
+    }
+
+    /// Where hooks work, an answer is left to them. They may tell of no error or denial, though.
+    fn screen_shows_end(&self) -> bool {
+        if !self.has_drawn || Dialog::on(&self.terminal.lines).is_some() {
+            return false;
+        }
+        self.denied.is_some()
+            || self.failure_on_screen().is_some()
+            || self.hooks.support != HookSupport::Working && self.answer_on_screen().is_some()
     }
 
     /// A hook that is only late must not pass for the next turn's.
     fn close(&mut self) {
-        match (self.lacks_hook(), self.hooks.standing) {
-            (true, Standing::Working) => {}
-            (true, _) => (self.hooks.standing, self.left_idle) = (Standing::Ignored, true),
+        match (self.progress.awaits_hook(&self.observe()), self.hooks.support) {
+            (true, HookSupport::Working) => {}
+            (true, _) => (self.hooks.support, self.left_idle) = (HookSupport::Ignored, true),
             (false, _) => self.left_idle = true,
         }
     }
 
     async fn outcome(&mut self, sink: &mut Sink) -> Outcome {
         let completed = |text| Ok(Completion { text: Some(text), ..Completion::default() });
-        let has_failed = self.state() == Some(State::Error) || self.wants_login();
+        let has_failed = self.has_stopped(Stop::Error) || self.has_stopped(Stop::LoggedOut);
         let is_answered = match self.reported.take() {
             Some(Err(failure)) => return Err(failure),
             _ if has_failed => return Err(self.signalled_failure()),
             Some(Ok(Some(text))) => return completed(text),
             Some(Ok(None)) => true,
-            None => self.state() == Some(State::Done),
+            None => self.has_stopped(Stop::Done),
         };
-        if let Some(tool) = self.denied.as_ref().filter(|_| !is_answered) {
+        if !is_answered && let Some(tool) = &self.denied {
             let message =
                 format!("`{}` was denied `{tool}`, and ended its turn at that", self.config.command);
             return Err(Failure::new(ErrorKind::Agent, message));
@@ -181,7 +176,7 @@ impl<'a> Turn<'a> {
         if let Some(failure) = self.failure_on_screen() {
             return Err(failure);
         }
-        if !is_answered && self.state().is_some() {
+        if !is_answered && self.has_signalled() {
             return Err(self.terminal.failure(ErrorKind::Agent, "stopped its turn with no answer"));
         }
         let Some(text) = self.answer_on_screen() else {
@@ -195,7 +190,7 @@ impl<'a> Turn<'a> {
 
     fn signalled_failure(&self) -> Failure {
         let said = self.terminal.signal.as_ref().map_or("", |signal| &signal.message);
-        let kind = if self.wants_login() { ErrorKind::Auth } else { ErrorKind::Agent };
+        let kind = if self.has_stopped(Stop::LoggedOut) { ErrorKind::Auth } else { ErrorKind::Agent };
         let unexplained = || self.terminal.failure(kind, format!("reported an error {said}").trim_end());
         self.failure_on_screen().unwrap_or_else(unexplained)
     }
@@ -210,14 +205,16 @@ impl<'a> Turn<'a> {
 
     /// `None` also where the screen may still show an earlier turn with the same prompt.
     pub fn answer_on_screen(&self) -> Option<String> {
-        let is_this_turn = self.has_drawn && (self.terminal.signal.is_none() || self.state().is_some());
+        if !self.has_drawn || self.terminal.signal.is_some() && !self.has_signalled() {
+            return None;
+        }
         let looks = self.terminal.tui.looks();
-        self.on_screen(|turn| view::answer(turn, looks, self.prompt)).filter(|_| is_this_turn)
+        self.on_screen(|turn| view::answer(turn, looks, self.prompt))
     }
 
     fn may_have_dialog(&self) -> bool {
         match self.terminal.state() {
-            Some(state) => state == State::Blocked && !self.wants_login(),
+            Some(state) => state == State::Blocked && !self.has_stopped(Stop::LoggedOut),
             None => !view::is_busy(&self.terminal.lines) && Dialog::on(&self.terminal.lines).is_some(),
         }
     }
@@ -228,6 +225,7 @@ impl<'a> Turn<'a> {
         sink: &mut Sink,
     ) -> Result<(), Failure> {
         let dialog = self.terminal.drawn_dialog().await?;
+        self.take_signals();
         if !self.may_have_dialog() {
             return Ok(());
         }
@@ -235,15 +233,11 @@ impl<'a> Turn<'a> {
         let message = self.terminal.signal.as_ref().map_or("", |signal| &signal.message);
         let known = dialog.and_then(|dialog| Some((tui.asks_for(&dialog, message)?, dialog)));
         let (tool, dialog) = known.ok_or_else(|| self.terminal.unknown_dialog())?;
-        let allow = match self.config.approvals {
-            Approvals::Allow => true,
-            Approvals::Ask => self.ask(&tool, &dialog, decisions, sink).await?,
-            // Edits inside the folder raise no dialog.
-            Approvals::Edits => {
-                let message = format!("`{tool}` was denied, since the profile has `approvals: edits`");
-                sink.emit(Body::notice(message)).await;
-                false
-            }
+        // Edits inside the folder raise no dialog.
+        let allow = match self.approver.rule(&tool, false, sink).await {
+            Ruling::Allow => true,
+            Ruling::Deny => false,
+            Ruling::Ask => self.ask(&tool, &dialog, decisions, sink).await?,
         };
         // An owner's hook may have answered meanwhile, and the decision is for no other dialog.
         if Dialog::on(&self.terminal.lines).as_ref() != Some(&dialog) {
@@ -270,8 +264,8 @@ impl<'a> Turn<'a> {
         decisions: &mut UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> Result<bool, Failure> {
-        let began = Instant::now();
-        while self.asking.is_empty() && began.elapsed() < DRAWN {
+        let began = self.terminal.age();
+        while self.asking.is_empty() && self.terminal.age() - began < DRAWN {
             self.step().await?;
         }
         // With several requests open, only the dialog itself says which one this is.
@@ -279,14 +273,12 @@ impl<'a> Turn<'a> {
             [(name, input)] if name == tool && is_shown(input, dialog) => input.clone(),
             _ => json!({"dialog": dialog.text}),
         };
-        self.approvals += 1;
-        let id = format!("a{}", self.approvals);
-        sink.emit(Body::Approval { id: id.clone(), tool: tool.to_owned(), input }).await;
+        self.approver.ask((), tool.to_owned(), input, sink).await;
         loop {
             tokio::select! {
                 biased;
                 decision = decisions.recv() => match decision {
-                    Some(decision) if decision.approval != id => {}
+                    Some(decision) if self.approver.close(&decision).is_none() => {}
                     decision => return Ok(decision.is_some_and(|decision| decision.allow)),
                 },
                 stepped = self.step() => stepped?,

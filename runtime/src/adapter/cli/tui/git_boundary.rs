@@ -10,10 +10,10 @@ use crate::domain::Failure;
 /// Inside a Git repository a TUI asks to trust all of that, which iop never agrees to. So where the
 /// data folder lies in one, as in a checkout of iop, the probe folder and the default workspace
 /// become empty repositories of their own. Any other workspace is the user's, and is left alone.
-pub fn fence(site: &NodeContext, folder: &Path) -> Result<(), Failure> {
-    let files = &site.host.files;
-    let default_workspace = site.state_dir.with_file_name(NodeSetup::default().workspace_root);
-    let is_own = folder.starts_with(&site.state_dir) || folder == default_workspace;
+pub fn make_git_boundary(node: &NodeContext, folder: &Path) -> Result<(), Failure> {
+    let files = &node.host.files;
+    let default_workspace = node.state_dir.with_file_name(NodeSetup::default().workspace_root);
+    let is_own = folder.starts_with(&node.state_dir) || folder == default_workspace;
     let root = folder.ancestors().find(|above| files.resolve(&above.join(".git")).is_ok());
     if !is_own || root.is_none_or(|root| root == folder) {
         return Ok(());

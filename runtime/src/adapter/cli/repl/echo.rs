@@ -3,21 +3,21 @@
 use std::collections::VecDeque;
 
 /// Gives out the text that is neither echo nor the newlines at the end, however reads split.
-pub struct Reply {
+pub struct EchoFilter {
     /// The lines whose echo is still to come. Spaces are left out of the comparison, since a line
     /// editor expands tabs and pads where it wraps.
     echoes: VecDeque<String>,
     /// The start of a line that may yet be the next echo, and how many bytes of that it has matched.
     held: String,
     matched: usize,
-    /// The line under way is no echo.
+    /// The line being read is part of the reply.
     in_reply: bool,
     echoed: bool,
     newlines: usize,
     begun: bool,
 }
 
-impl Reply {
+impl EchoFilter {
     pub fn new(typed: &str) -> Self {
         Self {
             echoes: typed.lines().map(|line| line.replace([' ', '\t'], "")).collect(),
@@ -94,7 +94,7 @@ mod tests {
     fn check(typed: &str, output: &str, expected: Option<&str>) {
         let characters: Vec<char> = output.chars().collect();
         for size in 1..=characters.len() {
-            let mut reply = Reply::new(typed);
+            let mut reply = EchoFilter::new(typed);
             let text: String =
                 characters.chunks(size).map(|read| reply.feed(&String::from_iter(read))).collect();
             let text = reply.has_begun().then(|| text + &reply.finish());
