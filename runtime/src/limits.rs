@@ -29,6 +29,8 @@ pub const QUEUE_BYTES_MAX: usize = 512 * MIB;
 pub const UNAUTHENTICATED_MAX: usize = 512;
 /// How long a connection may take to authenticate.
 pub const AUTHENTICATION_WAIT: Duration = Duration::from_secs(10);
+/// How long a client of the API may take none of its reply, before its connection is closed.
+pub const WRITE_STALL_MAX: Duration = Duration::from_secs(60);
 pub const RUNS_PAGE_MAX: usize = 1000;
 
 pub const TIMEOUT_SEC_DEFAULT: u32 = 30 * 60;

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::domain::{ErrorKind, Failure};
+use crate::domain::{ErrorCode, ErrorKind, Failure};
 use crate::edge::{Refusal, RefusalKind};
 
 /// What `Retry-After` says of a spent quota whose reset nobody knows.
@@ -16,7 +16,10 @@ const UNKNOWN_RESET_SEC: u64 = 300;
 pub struct ApiError {
     pub status: StatusCode,
     pub kind: String,
+    pub code: Option<ErrorCode>,
     pub message: String,
+    /// The field of the request that is at fault, or its path.
+    pub field: Option<String>,
     /// Sending the same request again may help, and repeats no work.
     pub retry: bool,
     pub retry_after_sec: Option<u64>,
@@ -24,7 +27,12 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, kind: impl ToString, message: impl Into<String>) -> Self {
-        Self { status, kind: kind.to_string(), message: message.into(), retry: false, retry_after_sec: None }
+        let (kind, message) = (kind.to_string(), message.into());
+        Self { status, kind, code: None, message, field: None, retry: false, retry_after_sec: None }
+    }
+
+    pub fn about(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -56,7 +64,7 @@ impl ApiError {
         let until = |at: Timestamp| at.duration_since(now).as_secs_f64().ceil().max(1.0) as u64;
         let retry_after_sec =
             failure.resets_at.map(until).or((failure.kind == Quota).then_some(UNKNOWN_RESET_SEC));
-        Self { retry_after_sec, ..Self::new(status, failure.kind, failure.message) }
+        Self { retry_after_sec, code: failure.code, ..Self::new(status, failure.kind, failure.message) }
     }
 
     /// The shape on iop's own routes.
@@ -68,7 +76,7 @@ impl ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let message = refusal.to_string();
-        match refusal.kind {
+        let error = match refusal.kind {
             RefusalKind::Invalid => Self::invalid(message),
             RefusalKind::Unsupported => Self::unsupported(message),
             RefusalKind::NotFound => Self::not_found(message),
@@ -82,7 +90,8 @@ impl From<Refusal> for ApiError {
                 retry: true,
                 ..Self::new(StatusCode::SERVICE_UNAVAILABLE, ErrorKind::Unavailable, message)
             },
-        }
+        };
+        Self { field: refusal.field.map(str::to_owned), ..error }
     }
 }
 

@@ -38,14 +38,29 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let not_json =
         |error: &serde_json::Error| ApiError::invalid(format!("the body is not valid JSON: {error}"));
     let mut json = serde_json::Deserializer::from_slice(body);
-    let value =
-        serde_path_to_error::deserialize(&mut json).map_err(|error| match error.path().iter().next() {
-            _ if !error.inner().is_data() => not_json(error.inner()),
-            Some(_) => ApiError::invalid(format!("`{}`: {}", error.path(), error.inner())),
-            None => ApiError::invalid(error.inner().to_string()),
-        })?;
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        if !error.inner().is_data() {
+            return not_json(error.inner());
+        }
+        let (path, why) = (clipped(error.path().to_string()), clipped(error.inner().to_string()));
+        match error.path().iter().next() {
+            Some(_) => ApiError::invalid(format!("`{path}`: {why}")).about(path),
+            None => ApiError::invalid(why),
+        }
+    })?;
     json.end().map_err(|error| not_json(&error))?;
     Ok(value)
+}
+
+/// serde quotes the value or key that it refuses, which may be most of a body.
+fn clipped(text: String) -> String {
+    const END_BYTES: usize = 300;
+    if text.len() <= 2 * END_BYTES {
+        return text;
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(END_BYTES), text.floor_char_boundary(text.len() - END_BYTES));
+    format!("{}…{}", &text[..head], &text[tail..])
 }
 
 /// A parameter with no value, as in `?node=&refresh=true`, counts as absent.

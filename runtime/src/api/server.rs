@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::Secret;
 use crate::host::{Listener, Stream};
-use crate::limits::BODY_BYTES_MAX;
+use crate::http::WriteTimeout;
+use crate::limits::{BODY_BYTES_MAX, WRITE_STALL_MAX};
 use crate::strangers::{Stranger, Strangers};
 
 /// How long replies that are under way may take once the API is told to stop.
@@ -84,7 +85,7 @@ impl Server {
                     .auto_date_header(false)
                     .header_read_timeout(None)
                     .max_header_size(HEAD_BYTES_MAX)
-                    .serve_connection(TokioIo::new(&mut stream), service)
+                    .serve_connection(TokioIo::new(WriteTimeout::new(&mut stream, WRITE_STALL_MAX)), service)
             );
             if self.shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
@@ -105,5 +106,62 @@ impl Server {
             .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token));
         let mut offered = bearer.into_iter().chain(text("x-api-key"));
         offered.any(|token| Secret(token.trim().to_owned()).has_digest(&self.token_digest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use axum::routing::get;
+    use tokio::io::DuplexStream;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::host::Connection;
+
+    const PIPE_BYTES: usize = 1 << 10;
+    const REPLY_BYTES: usize = 8 * PIPE_BYTES;
+
+    struct OneConnection(Option<DuplexStream>);
+
+    #[async_trait::async_trait]
+    impl Listener for OneConnection {
+        async fn accept(&mut self) -> Connection {
+            match self.0.take() {
+                Some(stream) => Connection { stream: Box::new(stream), loopback: true },
+                None => std::future::pending().await,
+            }
+        }
+
+        fn address(&self) -> SocketAddr {
+            ([127, 0, 0, 1], 0).into()
+        }
+    }
+
+    /// How much a client gets that waits for `pause` before each read, of a reply that is long in coming.
+    async fn bytes_read(pause: Duration) -> usize {
+        let reply = async || {
+            sleep(2 * WRITE_STALL_MAX).await;
+            "x".repeat(REPLY_BYTES)
+        };
+        let (mut client, server) = tokio::io::duplex(PIPE_BYTES);
+        let (router, listener) =
+            (Router::new().route("/", get(reply)), Box::new(OneConnection(Some(server))));
+        tokio::spawn(serve(router, listener, Secret("t".into()), CancellationToken::new()));
+        client.write_all(b"GET / HTTP/1.1\r\nx-api-key: t\r\nconnection: close\r\n\r\n").await.unwrap();
+        let mut total = 0;
+        while let bytes @ 1.. = client.read(&mut [0; PIPE_BYTES]).await.unwrap() {
+            total += bytes;
+            sleep(pause).await;
+        }
+        total
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reader_that_stalls_is_closed_and_a_slow_one_is_not() {
+        let second = Duration::from_secs(1);
+        assert!(bytes_read(WRITE_STALL_MAX - second).await > REPLY_BYTES);
+        assert_eq!(bytes_read(WRITE_STALL_MAX + second).await, 2 * PIPE_BYTES);
     }
 }

@@ -1,4 +1,4 @@
-//! A small HTTP/1 client over [`Net`], so that it works in the simulation too.
+//! A small HTTP/1 client over [`Net`], so that it works in the simulation too, and plumbing for a server.
 //!
 //! Each request has a connection of its own and is sent once: whether to repeat one is for the caller
 //! to decide, as is how long to wait for its answer. Dropping a request's future or its response closes the connection.
@@ -6,9 +6,11 @@
 pub mod sse;
 pub(crate) mod tls;
 mod url;
+mod write_timeout;
 
 pub use hyper::{Method, StatusCode};
 pub use url::{BadUrl, BaseUrl, escape};
+pub use write_timeout::WriteTimeout;
 
 use std::io;
 use std::sync::Arc;

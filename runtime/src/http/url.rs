@@ -13,7 +13,7 @@ pub struct BaseUrl {
     /// As the URL has it, for the `Host` header.
     pub(super) authority: String,
     /// `host:port`.
-    pub(super) address: String,
+    pub address: String,
     /// The name that the server's certificate must have. Absent: no TLS.
     pub(super) tls_name: Option<String>,
     /// With no `/` at its end.
@@ -23,6 +23,11 @@ pub struct BaseUrl {
 }
 
 impl BaseUrl {
+    pub fn has_parameter(&self, name: &str) -> bool {
+        let mut pairs = self.query.iter().flat_map(|query| query.split('&'));
+        pairs.any(|pair| pair.split('=').next() == Some(name))
+    }
+
     /// The path and query of a request for `path`, which may have a query of its own.
     pub(super) fn join(&self, path: &str) -> String {
         let separator = if path.contains('?') { '&' } else { '?' };

@@ -1,18 +1,17 @@
-//! What a model API's errors mean. Both vendors put theirs under `error`.
+//! What a model API's errors mean.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::reply::text;
+use super::reply::{model_fault, text};
+use crate::agent::errors::reported;
 use crate::domain::{ErrorKind, Failure};
 use crate::http::{self, Response, StatusCode};
 
-/// The types and codes that say that waiting a moment will not help.
-const QUOTA_NAMES: [&str; 3] = ["insufficient_quota", "usage_limit_reached", "billing_error"];
-
-/// What a refusal says before its body.
+/// What a response that is no stream says before its body.
 pub struct Head {
     status: StatusCode,
+    content_type: String,
     plan_spent: bool,
     resets_at: Option<Timestamp>,
 }
@@ -24,40 +23,72 @@ impl Head {
 
     fn read<'a>(status: StatusCode, header: impl Fn(&str) -> Option<&'a str>, now: Timestamp) -> Self {
         let plan_spent = header("anthropic-ratelimit-unified-status") == Some("rejected");
-        let plan_reset = header("anthropic-ratelimit-unified-reset")
-            .filter(|_| plan_spent)
-            .and_then(|second| Timestamp::from_second(second.parse().ok()?).ok());
+        let plan_reset = match header("anthropic-ratelimit-unified-reset").map(str::parse) {
+            Some(Ok(second)) if plan_spent => Timestamp::from_second(second).ok(),
+            _ => None,
+        };
         let retry_at = header("retry-after").and_then(|after| match after.parse() {
             Ok(seconds) => now.checked_add(SignedDuration::try_from_secs_f64(seconds).ok()?).ok(),
             Err(_) => jiff::fmt::rfc2822::parse(after).ok().map(|date| date.timestamp()),
         });
-        Self { status, plan_spent, resets_at: plan_reset.or(retry_at) }
+        let content_type = header("content-type").unwrap_or_default().to_owned();
+        Self { status, content_type, plan_spent, resets_at: plan_reset.or(retry_at) }
     }
 
     pub fn failure(self, body: &[u8]) -> Failure {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
-        let error = &json["error"];
-        let spent = self.plan_spent || named_kind(error) == Some(ErrorKind::Quota);
-        let kind = if spent { ErrorKind::Quota } else { ErrorKind::of_status(self.status.as_u16()) };
-        let raw = String::from_utf8_lossy(body);
-        let message = format!("HTTP {}: {}", self.status.as_u16(), message(error).unwrap_or(raw.trim()));
-        let resets_at = self
-            .resets_at
-            .or(stated_reset(error))
-            .filter(|_| matches!(kind, ErrorKind::Quota | ErrorKind::RateLimited));
-        Failure { kind, message, resets_at, code: None }
+        if self.status.is_success() {
+            let no_stream = || {
+                model_fault(format!("the answer is {}, not a stream; check `base_url`", self.content_type))
+            };
+            return error_in(&json).map_or_else(no_stream, in_stream);
+        }
+        let (status, raw) = (self.status.as_u16(), String::from_utf8_lossy(body));
+        let error = error_in(&json).unwrap_or(&json);
+        let mut failure = classify(error, Some(status));
+        failure.message = format!("HTTP {status}: {}", message(error).unwrap_or(raw.trim()));
+        if self.plan_spent {
+            (failure.kind, failure.code) = (ErrorKind::Quota, None);
+        }
+        if matches!(failure.kind, ErrorKind::Quota | ErrorKind::RateLimited) {
+            failure.resets_at = self.resets_at.or(stated_reset(error));
+        }
+        failure
     }
 }
 
-/// An error that comes after the status line.
-pub fn in_stream(error: &Value) -> Failure {
-    let message = message(error).map_or_else(|| error.to_string(), str::to_owned);
-    Failure {
-        kind: named_kind(error).unwrap_or(ErrorKind::Agent),
-        message,
-        resets_at: stated_reset(error),
-        code: None,
+/// Most servers put an error under `error`. Gemini puts a list around that, and Mistral and vLLM
+/// make the whole body one.
+pub fn error_in(body: &Value) -> Option<&Value> {
+    let body = body.get(0).unwrap_or(body);
+    match &body["error"] {
+        Value::Null => (body["object"] == "error").then_some(body),
+        error => Some(error),
     }
+}
+
+/// An error that comes after a status of success. OpenRouter's and vLLM's `code` is the status that
+/// it would have had.
+pub fn in_stream(error: &Value) -> Failure {
+    let code = error["code"].as_u64().or_else(|| text(&error["code"]).parse().ok());
+    let status = code.filter(|code| (400..600).contains(code)).map(|code| code as u16);
+    let message = message(error).map_or_else(|| error.to_string(), str::to_owned);
+    Failure { message, resets_at: stated_reset(error), ..classify(error, status) }
+}
+
+/// A failure with the error's kind and code. Its words count too: Anthropic tells of an empty balance,
+/// and most servers of too long a prompt, with a plain 400.
+fn classify(error: &Value, status: Option<u16>) -> Failure {
+    let words = format!("{} {}", text(&error["code"]), message(error).unwrap_or_default());
+    let by_words = reported(&words, status);
+    let kind = match named_kind(error) {
+        Some(ErrorKind::Quota) => ErrorKind::Quota,
+        Some(named) if status.is_none() && by_words.code.is_none() && by_words.kind != ErrorKind::Quota => {
+            named
+        }
+        _ => return Failure { resets_at: None, ..by_words },
+    };
+    Failure::new(kind, by_words.message)
 }
 
 pub fn of_connection(error: http::Error) -> Failure {
@@ -80,10 +111,11 @@ pub fn without_key(failure: Failure, key: Option<&str>) -> Failure {
 
 fn named_kind(error: &Value) -> Option<ErrorKind> {
     [text(&error["code"]), text(&error["type"])].into_iter().find_map(|name| match name {
-        _ if QUOTA_NAMES.contains(&name) => Some(ErrorKind::Quota),
+        "insufficient_quota" | "usage_limit_reached" | "billing_error" => Some(ErrorKind::Quota),
         "rate_limit_error" | "rate_limit_exceeded" => Some(ErrorKind::RateLimited),
         "authentication_error" | "permission_error" | "invalid_api_key" => Some(ErrorKind::Auth),
         "overloaded_error" | "api_error" | "server_error" => Some(ErrorKind::Overloaded),
+        "invalid_request_error" => Some(ErrorKind::Invalid),
         _ => None,
     })
 }
@@ -127,6 +159,16 @@ mod tests {
         for nonsense in ["1e300", "NaN", "99999999999999", "soon"] {
             assert_eq!(after(nonsense), "rate_limited None HTTP 429: wait");
         }
+    }
+
+    #[test]
+    fn an_error_is_found_wherever_its_server_puts_it() {
+        let gemini =
+            r#"[{"error": {"code": 400, "message": "API key not valid.", "status": "INVALID_ARGUMENT"}}]"#;
+        assert_eq!(check(400, &[], gemini), "auth None HTTP 400: API key not valid.");
+        let mistral = r#"{"object": "error", "message": "No such model", "code": "1500"}"#;
+        assert_eq!(check(400, &[], mistral), "invalid None HTTP 400: No such model");
+        assert_eq!(check(200, &[], r#"{"error": {"code": 402, "message": "pay"}}"#), "quota None pay");
     }
 
     #[test]

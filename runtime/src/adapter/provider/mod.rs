@@ -1,23 +1,29 @@
 //! The `provider` adapter: a model API, called from the node.
 
 mod anthropic;
+mod calls;
+mod endpoint;
 mod failure;
+mod object;
 mod openai;
 mod reply;
+mod state;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde_json::{Map, Value};
 
-use self::reply::Reply;
+use self::endpoint::{Endpoint, is_any_object};
+use self::openai::TokenLimitName;
+use self::reply::{Decoder, ModelReply};
 use super::{Adapter, Job, Sink};
 use crate::config::{ProviderApi, ProviderProfile};
 use crate::domain::{Abilities, ErrorKind, Failure, Outcome, Request, Target};
 use crate::host::Host;
-use crate::http::{self, Client, Response};
+use crate::http::{self, Response};
 use crate::limits::EVENT_BYTES_MAX;
 
 /// A model that reasons can be silent for minutes.
@@ -36,45 +42,90 @@ pub fn target(profile: &ProviderProfile) -> Target {
 
 pub struct Provider {
     host: Host,
-    profiles: Vec<ProviderProfile>,
+    accounts: Vec<Account>,
+}
+
+struct Account {
+    profile: ProviderProfile,
+    /// Its server has refused `max_tokens`, and taken the newer name.
+    needs_max_completion_tokens: AtomicBool,
 }
 
 impl Provider {
     pub fn new(host: Host, profiles: Vec<ProviderProfile>) -> Self {
-        Self { host, profiles }
+        let account = |profile| Account { profile, needs_max_completion_tokens: AtomicBool::new(false) };
+        Self { host, accounts: profiles.into_iter().map(account).collect() }
     }
 
-    fn client(&self, profile: &ProviderProfile) -> Result<Client, String> {
-        Client::new(self.host.net.clone(), &profile.base_url).map_err(|error| format!("`base_url`: {error}"))
-    }
-
-    fn key(&self, profile: &ProviderProfile) -> Result<Option<String>, Failure> {
-        let Some(variable) = &profile.api_key_env else { return Ok(None) };
-        match self.host.spawner.environment().get(variable).map(|key| key.trim()) {
-            Some(key) if !key.is_empty() => Ok(Some(key.to_owned())),
-            // The variable's name stays out of the message, in case the key itself was written there.
-            _ => Err(Failure::new(
-                ErrorKind::Auth,
-                "the variable that `api_key_env` names is not set on the node; set it, and start the node again",
-            ).not_started()),
-        }
-    }
-
-    async fn send(
+    async fn ask(
         &self,
-        profile: &ProviderProfile,
-        key: Option<&str>,
+        account: &Account,
+        endpoint: &Endpoint,
+        request: &Request,
+        sink: &mut Sink,
+    ) -> Outcome {
+        let (response, mut decoder, mut reply): (_, Box<dyn Decoder>, _) = match account.profile.api {
+            ProviderApi::OpenAi => {
+                let response = self.send_openai(account, endpoint, request).await?;
+                (response, Box::<openai::ChunkDecoder>::default(), ModelReply::default())
+            }
+            ProviderApi::Anthropic => {
+                let response = self.send(anthropic::request(endpoint, request)).await?;
+                let wants_object = request.response_schema.as_ref().is_some_and(is_any_object);
+                let reply = if wants_object { ModelReply::of_json_object() } else { ModelReply::default() };
+                (response, Box::<anthropic::EventDecoder>::default(), reply)
+            }
+        };
+        let mut events = response.events(EVENT_BYTES_MAX).silence_max(SILENCE_MAX);
+        while !reply.closed
+            && let Some(event) = events.next().await.map_err(failure::of_connection)?
+        {
+            if !event.data.is_empty() {
+                decoder.read(&event.data, &mut reply)?;
+            }
+            for body in std::mem::take(&mut reply.pending) {
+                sink.emit(body).await;
+            }
+        }
+        let (last, completion) =
+            reply.end(&request.functions, &endpoint.origin, decoder.take_message_state())?;
+        for body in last {
+            sink.emit(body).await;
+        }
+        Ok(completion)
+    }
+
+    /// A request that is refused for the name of its token limit is sent again, with the other name.
+    async fn send_openai(
+        &self,
+        account: &Account,
+        endpoint: &Endpoint,
         request: &Request,
     ) -> Result<Response, Failure> {
-        let client =
-            self.client(profile).map_err(|why| Failure::new(ErrorKind::Invalid, why).not_started())?;
-        let call = match profile.api {
-            ProviderApi::OpenAi => openai::call(&client, profile, key, request),
-            ProviderApi::Anthropic => anthropic::call(&client, profile, key, request),
-        };
+        use TokenLimitName::{MaxCompletionTokens, MaxTokens};
+        if !account.needs_max_completion_tokens.load(Ordering::Relaxed) {
+            let asks_for_other_name = |failure: &Failure| {
+                request.sampling.max_tokens.is_some()
+                    && (failure.kind, failure.code) == (ErrorKind::Invalid, None)
+                    && failure.message.contains(MaxCompletionTokens.as_str())
+            };
+            match self.send(openai::request(endpoint, request, MaxTokens)).await {
+                Err(failure) if asks_for_other_name(&failure) => {}
+                result => return result,
+            }
+        }
+        let response = self.send(openai::request(endpoint, request, MaxCompletionTokens)).await?;
+        account.needs_max_completion_tokens.store(true, Ordering::Relaxed);
+        Ok(response)
+    }
+
+    /// Returns the response once it has begun as a stream.
+    async fn send(&self, request: http::Request<'_>) -> Result<Response, Failure> {
         let answered = async {
-            let response = call.send().await.map_err(failure::of_connection)?;
-            if response.status().is_success() {
+            let response = request.send().await.map_err(failure::of_connection)?;
+            let content_type = response.header("content-type").unwrap_or_default();
+            let is_document = ["application/json", "text/html"].iter().any(|it| content_type.starts_with(it));
+            if response.status().is_success() && !is_document {
                 return Ok(response);
             }
             let head = failure::Head::of(&response, self.host.clock.wall());
@@ -89,60 +140,23 @@ impl Provider {
 #[async_trait]
 impl Adapter for Provider {
     async fn start(&self) -> Vec<Target> {
-        self.profiles
-            .iter()
-            .map(|profile| Target { error: self.client(profile).err(), ..target(profile) })
-            .collect()
+        let started = |Account { profile, .. }: &Account| Target {
+            error: endpoint::client(&self.host, profile).err(),
+            ..target(profile)
+        };
+        self.accounts.iter().map(started).collect()
     }
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
         let name = format!("provider/{}", job.profile);
-        let Some(profile) = self.profiles.iter().find(|profile| profile.name == job.profile) else {
+        let Some(account) = self.accounts.iter().find(|account| account.profile.name == job.profile) else {
             return Err(Failure::new(ErrorKind::Invalid, format!("{name} is not on this node")).not_started());
         };
         let named = |failure: Failure| Failure { message: format!("{name}: {}", failure.message), ..failure };
-        let key = self.key(profile).map_err(named)?;
-        let turn = async {
-            let response = self.send(profile, key.as_deref(), &job.request).await?;
-            read_stream(profile.api, response, &job.request, sink).await
-        };
+        let endpoint =
+            Endpoint::new(&self.host, &account.profile).map_err(|failure| named(failure.not_started()))?;
+        let turn = self.ask(account, &endpoint, &job.request, sink);
         let outcome = job.stop.run_until_cancelled(turn).await.unwrap_or_else(|| Err(Failure::cancelled()));
-        outcome.map_err(|failure| named(failure::without_key(failure, key.as_deref())))
+        outcome.map_err(|failure| named(failure::without_key(failure, endpoint.key.as_deref())))
     }
-}
-
-async fn read_stream(api: ProviderApi, response: Response, request: &Request, sink: &mut Sink) -> Outcome {
-    let is_document = |kind: &&str| ["application/json", "text/html"].iter().any(|it| kind.starts_with(it));
-    if let Some(other) = response.header("content-type").filter(is_document) {
-        return Err(Failure::new(
-            ErrorKind::Agent,
-            format!("the answer is {other}, not a stream; check `base_url`"),
-        ));
-    }
-    let mut events = response.events(EVENT_BYTES_MAX).silence_max(SILENCE_MAX);
-    let mut reply = Reply::default();
-    while !reply.closed
-        && let Some(http::sse::Event { data, .. }) = events.next().await.map_err(failure::of_connection)?
-    {
-        match api {
-            _ if data.is_empty() => {}
-            ProviderApi::OpenAi => openai::read(&data, &mut reply)?,
-            ProviderApi::Anthropic => anthropic::read(&data, &mut reply)?,
-        }
-        for body in std::mem::take(&mut reply.said) {
-            sink.emit(body).await;
-        }
-    }
-    let (calls, completion) = reply.end(&request.functions)?;
-    for call in calls {
-        sink.emit(call).await;
-    }
-    Ok(completion)
-}
-
-/// An object without its nulls and empty lists, which some servers refuse.
-fn without_blanks(object: Value) -> Map<String, Value> {
-    let Value::Object(mut fields) = object else { return Map::new() };
-    fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
-    fields
 }

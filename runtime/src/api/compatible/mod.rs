@@ -1,12 +1,14 @@
 //! The routes that OpenAI's and Anthropic's clients expect. Each call is an ordinary run.
 
 mod anthropic;
-mod ask;
-mod call;
+mod call_ids;
+mod chat_request;
+mod content;
 pub mod models;
 mod openai;
-mod outflow;
+mod reply;
 mod retry;
+mod sent_text;
 
 pub use anthropic::Anthropic;
 pub use openai::OpenAi;
@@ -21,8 +23,8 @@ use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::ask::Ask;
-use self::call::{Call, Reply, Step};
+use self::chat_request::ChatRequest;
+use self::reply::{PendingReply, Reply, Step};
 use super::extract::{self, JsonBody};
 use super::sse::{self, Batch};
 use super::{Api, ApiError, run_header};
@@ -36,7 +38,7 @@ const STATUS_WAIT: Duration = Duration::from_secs(10);
 pub trait Vendor: Send + 'static {
     type Body: DeserializeOwned + Send;
 
-    fn read(body: Self::Body) -> Result<Ask, ApiError>;
+    fn read(body: Self::Body) -> Result<ChatRequest, ApiError>;
     fn error_body(error: &ApiError) -> Value;
 
     fn new(run: &Run, stream_usage: bool) -> Self;
@@ -65,34 +67,35 @@ pub async fn answer<V: Vendor>(
     headers: HeaderMap,
     JsonBody(body): JsonBody<V::Body>,
 ) -> Result<Response, ApiError> {
-    let ask = V::read(body)?;
-    let (streamed, stream_usage) = (ask.stream, ask.stream_usage);
-    let (run, call) =
-        Call::submit(api, ask, extract::idempotency_key(&headers)?, retry::is_retry(&headers)).await?;
+    let chat = V::read(body)?;
+    let (streamed, stream_usage) = (chat.stream, chat.stream_usage);
+    let (run, reply) =
+        PendingReply::submit(api, chat, extract::idempotency_key(&headers)?, retry::is_retry(&headers))
+            .await?;
     let vendor = V::new(&run, stream_usage);
     let response =
-        if streamed { respond_streamed(vendor, call).await } else { respond_whole(vendor, call).await };
+        if streamed { respond_streamed(vendor, reply).await } else { respond_whole(vendor, reply).await };
     Ok((run_header(&run.id), response).into_response())
 }
 
-async fn respond_whole<V: Vendor>(vendor: V, mut call: Call) -> Result<Response, ApiError> {
+async fn respond_whole<V: Vendor>(vendor: V, mut reply: PendingReply) -> Result<Response, ApiError> {
     loop {
-        if let Step::Done(reply) = call.next().await? {
-            return Ok(Json(vendor.whole(&reply)).into_response());
+        if let Step::Done(whole) = reply.next().await? {
+            return Ok(Json(vendor.whole(&whole)).into_response());
         }
     }
 }
 
-async fn respond_streamed<V: Vendor>(mut vendor: V, mut call: Call) -> Result<Response, ApiError> {
-    let first = tokio::time::timeout(STATUS_WAIT, call.next()).await.ok().transpose()?;
+async fn respond_streamed<V: Vendor>(mut vendor: V, mut reply: PendingReply) -> Result<Response, ApiError> {
+    let first = tokio::time::timeout(STATUS_WAIT, reply.next()).await.ok().transpose()?;
     let mut opening = Batch::default();
     vendor.open(&mut opening);
     let goes_on = first.is_none_or(|step| write(&mut vendor, Ok(step), &mut opening));
-    let rest = stream::unfold(goes_on.then_some((vendor, call)), async |open| {
-        let (mut vendor, mut call) = open?;
+    let rest = stream::unfold(goes_on.then_some((vendor, reply)), async |open| {
+        let (mut vendor, mut reply) = open?;
         let mut batch = Batch::default();
-        let goes_on = write(&mut vendor, call.next().await, &mut batch);
-        Some((batch, goes_on.then_some((vendor, call))))
+        let goes_on = write(&mut vendor, reply.next().await, &mut batch);
+        Some((batch, goes_on.then_some((vendor, reply))))
     });
     Ok(sse::response(stream::iter([opening]).chain(rest).map(Ok)))
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::anthropic;
 use crate::api::extract::Path;
 use crate::api::{Api, ApiError};
+use crate::domain::TargetName;
 
 pub async fn list(State(api): State<Api>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
     let names = target_names(&api).await?;
@@ -27,8 +28,7 @@ pub async fn show(
     headers: HeaderMap,
 ) -> Result<Json<Value>, ApiError> {
     let names = target_names(&api).await?;
-    let fits =
-        |name: &&String| **name == asked || name.split_once('/').is_some_and(|(_, model)| model == asked);
+    let fits = |name: &&String| **name == asked || TargetName::model_of(name) == asked;
     match names.iter().filter(fits).collect::<Vec<_>>()[..] {
         [name] => Ok(Json(model(name, &headers))),
         _ => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::http::HeaderMap;
 
-use crate::domain::{Body, ErrorKind, Request, Run};
+use crate::domain::{Body, ErrorKind, Request, Run, TargetName};
 use crate::edge::{Edge, Refusal, RefusalKind};
 
 /// Above an SDK's default wait for a reply, which is ten minutes.
@@ -23,16 +23,16 @@ pub async fn refuse_if_done(edge: &Edge, request: &Request) -> Result<(), Refusa
         return Ok(());
     }
     let Run { id, state, .. } = earlier;
-    let message = format!(
-        "the client sent this request again by itself, and an agent may have acted on it in run {id} \
-         ({state}); see `iop show {id}`, and make a new call if it is to run again"
+    let cause = format!(
+        "the client sent this request again by itself, and an agent may have acted on it in run {id} ({state})"
     );
-    Err(RefusalKind::Conflict.because(message))
+    let advice = format!("see `iop show {id}`, and make a new call if it is to run again");
+    Err(RefusalKind::Conflict.because(cause).advise(advice))
 }
 
 async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
     use ErrorKind::*;
-    if asks_provider(run) {
+    if stays_on_providers(edge, run).await? {
         return Ok(false);
     }
     // What a CLI that was cut short did last may never have been reported.
@@ -49,9 +49,24 @@ async fn may_have_acted(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
     Ok(false)
 }
 
-/// A model API has no tools of its own.
-pub fn asks_provider(run: &Run) -> bool {
-    run.target.starts_with("provider/")
+/// Whether no CLI works on the run or ever will, so that it has no tools but the caller's. Its target's
+/// name does not tell, since a CLI may serve `provider/NAME`, and a provider `cli/NAME`.
+pub async fn stays_on_providers(edge: &Edge, run: &Run) -> Result<bool, Refusal> {
+    let is_provider = |name: &str| TargetName::has_adapter(name, "provider");
+    match &run.served_by {
+        Some(target) if !is_provider(target) => Ok(false),
+        Some(_) if run.state.has_ended() => Ok(true),
+        // It may yet go to any account of its target.
+        _ => {
+            let nodes = edge.nodes().await?;
+            let mut accounts = nodes
+                .iter()
+                .flat_map(|node| &node.targets)
+                .filter(|it| it.answers_to(&run.target))
+                .peekable();
+            Ok(accounts.peek().is_some() && accounts.all(|account| is_provider(&account.name)))
+        }
+    }
 }
 
 /// One of the CLI's own tools, and not a function of the caller's.

@@ -6,11 +6,11 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::Vendor;
-use super::ask::Ask;
-use super::call::{FunctionCall, Reply};
+use super::chat_request::ChatRequest;
+use super::reply::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::domain::{Finish, Run, TokenUsage};
+use crate::domain::{ErrorCode, Finish, Run, TokenUsage};
 
 pub fn is_client(headers: &HeaderMap) -> bool {
     headers.contains_key("anthropic-version")
@@ -33,9 +33,9 @@ impl Anthropic {
 }
 
 impl Vendor for Anthropic {
-    type Body = request::Body;
+    type Body = request::MessagesBody;
 
-    fn read(body: Self::Body) -> Result<Ask, ApiError> {
+    fn read(body: Self::Body) -> Result<ChatRequest, ApiError> {
         request::read(body)
     }
 
@@ -50,7 +50,11 @@ impl Vendor for Anthropic {
             ..500 => "invalid_request_error",
             _ => "api_error",
         };
-        json!({"type": "error", "error": {"type": class, "message": error.message, "kind": error.kind}})
+        // This API has no code for an overflow, so its clients look for these words.
+        let opening =
+            if error.code == Some(ErrorCode::ContextOverflow) { "prompt is too long: " } else { "" };
+        let message = format!("{opening}{}", error.message);
+        json!({"type": "error", "error": {"type": class, "message": message, "kind": error.kind}})
     }
 
     fn new(run: &Run, _: bool) -> Self {

@@ -5,15 +5,15 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::api::ApiError;
-use crate::api::compatible::ask::{Ask, TextOrList, TextPart, refuse_used};
+use crate::api::compatible::chat_request::{ChatRequest, refuse_used};
+use crate::api::compatible::content::{TextOrList, Words, only_text, required};
 use crate::domain::{Function, Message, Part, RawJson, Role, Sampling, ToolChoice};
 
 #[derive(Deserialize)]
-pub struct Body {
+pub struct MessagesBody {
     model: String,
-    messages: Vec<Turn>,
-    #[serde(default)]
-    system: TextOrList<TextPart>,
+    messages: Vec<InputMessage>,
+    system: Option<TextContent>,
     stream: Option<bool>,
     tools: Option<Vec<Tool>>,
     tool_choice: Option<Choice>,
@@ -24,7 +24,7 @@ pub struct Body {
     temperature: Option<f64>,
     top_p: Option<f64>,
     #[serde(default)]
-    stop_sequences: TextOrList<String>,
+    stop_sequences: Words,
     metadata: Option<RawJson>,
 
     container: Option<IgnoredAny>,
@@ -32,42 +32,75 @@ pub struct Body {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "role", rename_all = "snake_case")]
-enum Turn {
-    System { content: TextOrList<TextPart> },
-    User { content: TextOrList<Block> },
-    Assistant { content: TextOrList<Block> },
+#[serde(try_from = "MessageFields")]
+enum InputMessage {
+    System(String),
+    Said(Message),
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Block {
-    Text {
-        text: String,
-    },
-    Image {
-        source: ImageSource,
-    },
-    ToolUse {
-        id: String,
-        name: String,
-        input: RawJson,
-    },
-    ToolResult {
-        tool_use_id: String,
-        #[serde(default)]
-        content: TextOrList<TextPart>,
-        is_error: Option<bool>,
-    },
+#[serde(expecting = "a message")]
+struct MessageFields {
+    role: MessageRole,
+    content: TextOrList<Block>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum MessageRole {
+    System,
+    User,
+    Assistant,
+}
+
+/// Content in which only text may stand.
+#[derive(Deserialize)]
+#[serde(try_from = "TextOrList<Block>")]
+struct TextContent(String);
+
+/// Empty for a block that is left out.
+#[derive(Deserialize)]
+#[serde(try_from = "BlockFields")]
+struct Block(Option<Part>);
+
+#[derive(Deserialize)]
+#[serde(expecting = "a block with a `type`")]
+struct BlockFields {
+    r#type: BlockType,
+    text: Option<String>,
+    source: Option<ImageSource>,
+    id: Option<String>,
+    name: Option<String>,
+    input: Option<RawJson>,
+    tool_use_id: Option<String>,
+    content: Option<TextContent>,
+    is_error: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BlockType {
+    Text,
+    Image,
+    ToolUse,
+    ToolResult,
     Thinking,
     RedactedThinking,
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum ImageSource {
-    Base64 { media_type: String, data: String },
-    Url { url: String },
+struct ImageSource {
+    r#type: SourceType,
+    media_type: Option<String>,
+    data: Option<String>,
+    url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SourceType {
+    Base64,
+    Url,
 }
 
 #[derive(Deserialize)]
@@ -75,23 +108,23 @@ struct Tool {
     name: String,
     description: Option<String>,
     /// The vendor's own tools, such as its web search, have none.
-    input_schema: Option<Value>,
+    input_schema: Option<RawJson>,
 }
 
 #[derive(Deserialize)]
 struct Choice {
-    #[serde(flatten)]
-    kind: ChoiceKind,
+    r#type: ChoiceType,
+    name: Option<String>,
     disable_parallel_tool_use: Option<bool>,
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum ChoiceKind {
+#[serde(rename_all = "snake_case")]
+enum ChoiceType {
     Auto,
     None,
     Any,
-    Tool { name: String },
+    Tool,
 }
 
 #[derive(Deserialize)]
@@ -100,12 +133,18 @@ struct OutputConfig {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Format {
-    JsonSchema { schema: RawJson },
+struct Format {
+    r#type: FormatType,
+    schema: RawJson,
 }
 
-pub fn read(body: Body) -> Result<Ask, ApiError> {
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum FormatType {
+    JsonSchema,
+}
+
+pub fn read(body: MessagesBody) -> Result<ChatRequest, ApiError> {
     let tools = body.tools.unwrap_or_default();
     refuse_used(&[
         (
@@ -117,22 +156,17 @@ pub fn read(body: Body) -> Result<Ask, ApiError> {
         ("mcp_servers", body.mcp_servers.is_some_and(|all| !all.is_empty()), "use `tools`"),
     ])?;
     let format = body.output_config.and_then(|config| config.format).or(body.output_format);
-    let mut ask = Ask {
+    let mut chat = ChatRequest {
         model: body.model,
-        system: vec![body.system.joined()],
+        system: body.system.into_iter().map(|TextContent(text)| text).collect(),
         functions: tools.into_iter().map(Function::from).collect(),
         single_call: body
             .tool_choice
             .as_ref()
             .is_some_and(|choice| choice.disable_parallel_tool_use == Some(true)),
-        tool_choice: match body.tool_choice.map(|choice| choice.kind) {
-            None | Some(ChoiceKind::Auto) => ToolChoice::Auto,
-            Some(ChoiceKind::None) => ToolChoice::None,
-            Some(ChoiceKind::Any) => ToolChoice::Required,
-            Some(ChoiceKind::Tool { name }) => ToolChoice::Function(name),
-        },
+        tool_choice: body.tool_choice.map_or(Ok(ToolChoice::Auto), tool_choice)?,
         response_strict: format.is_some(),
-        response_schema: format.map(|Format::JsonSchema { schema }| schema),
+        response_schema: format.map(|Format { r#type: FormatType::JsonSchema, schema }| schema),
         sampling: Sampling {
             max_tokens: body.max_tokens,
             temperature: body.temperature,
@@ -141,39 +175,90 @@ pub fn read(body: Body) -> Result<Ask, ApiError> {
         },
         metadata: body.metadata,
         stream: body.stream == Some(true),
-        ..Ask::default()
+        ..ChatRequest::default()
     };
-    let message =
-        |role, blocks: Vec<Block>| Message { role, parts: blocks.into_iter().filter_map(part).collect() };
-    for turn in body.messages {
-        match turn {
-            Turn::System { content } => ask.system.push(content.joined()),
-            Turn::User { content } => ask.messages.push(message(Role::User, content.0)),
-            Turn::Assistant { content } => ask.messages.push(message(Role::Assistant, content.0)),
+    for message in body.messages {
+        match message {
+            InputMessage::System(text) => chat.system.push(text),
+            InputMessage::Said(message) => chat.messages.push(message),
         }
     }
-    Ok(ask)
+    Ok(chat)
 }
 
-fn part(block: Block) -> Option<Part> {
-    Some(match block {
-        Block::Text { text } => Part::Text { text },
-        Block::Image { source: ImageSource::Url { url } } => Part::Image { url },
-        Block::Image { source: ImageSource::Base64 { media_type, data } } => {
-            Part::Image { url: format!("data:{media_type};base64,{data}") }
+fn tool_choice(choice: Choice) -> Result<ToolChoice, ApiError> {
+    match (choice.r#type, choice.name) {
+        (ChoiceType::Auto, _) => Ok(ToolChoice::Auto),
+        (ChoiceType::None, _) => Ok(ToolChoice::None),
+        (ChoiceType::Any, _) => Ok(ToolChoice::Required),
+        (ChoiceType::Tool, Some(name)) => Ok(ToolChoice::Function(name)),
+        (ChoiceType::Tool, None) => {
+            Err(ApiError::invalid("`tool_choice`: missing field `name`").about("tool_choice"))
         }
-        Block::ToolUse { id, name, input } => Part::Call { id, name, input, provider_state: None },
-        Block::ToolResult { tool_use_id, content, is_error } => {
-            Part::Result { id: tool_use_id, output: content.joined(), failed: is_error == Some(true) }
-        }
-        // Only the model that signed its thinking could take it back.
-        Block::Thinking | Block::RedactedThinking => return None,
-    })
+    }
+}
+
+fn parts(blocks: TextOrList<Block>) -> Vec<Part> {
+    blocks.0.into_iter().filter_map(|Block(part)| part).collect()
+}
+
+impl TryFrom<MessageFields> for InputMessage {
+    type Error = String;
+
+    fn try_from(MessageFields { role, content }: MessageFields) -> Result<Self, String> {
+        let parts = parts(content);
+        Ok(match role {
+            MessageRole::System => Self::System(only_text(parts)?),
+            MessageRole::User => Self::Said(Message { role: Role::User, parts }),
+            MessageRole::Assistant => Self::Said(Message { role: Role::Assistant, parts }),
+        })
+    }
+}
+
+impl TryFrom<TextOrList<Block>> for TextContent {
+    type Error = String;
+
+    fn try_from(blocks: TextOrList<Block>) -> Result<Self, String> {
+        only_text(parts(blocks)).map(Self)
+    }
 }
 
 impl From<String> for Block {
     fn from(text: String) -> Self {
-        Self::Text { text }
+        Self(Some(Part::Text { text }))
+    }
+}
+
+impl TryFrom<BlockFields> for Block {
+    type Error = String;
+
+    fn try_from(fields: BlockFields) -> Result<Self, String> {
+        Ok(Self(Some(match fields.r#type {
+            BlockType::Text => Part::Text { text: required(fields.text, "text")? },
+            BlockType::Image => Part::Image { url: image_url(required(fields.source, "source")?)? },
+            BlockType::ToolUse => Part::Call {
+                id: required(fields.id, "id")?,
+                name: required(fields.name, "name")?,
+                input: required(fields.input, "input")?,
+                provider_state: None,
+            },
+            BlockType::ToolResult => Part::Result {
+                id: required(fields.tool_use_id, "tool_use_id")?,
+                output: fields.content.map(|TextContent(text)| text).unwrap_or_default(),
+                failed: fields.is_error == Some(true),
+            },
+            // Replies have no thinking, so this came from elsewhere, and only its own model could take it back.
+            BlockType::Thinking | BlockType::RedactedThinking => return Ok(Self(None)),
+        })))
+    }
+}
+
+fn image_url(ImageSource { r#type, media_type, data, url }: ImageSource) -> Result<String, String> {
+    match r#type {
+        SourceType::Url => required(url, "url"),
+        SourceType::Base64 => {
+            Ok(format!("data:{};base64,{}", required(media_type, "media_type")?, required(data, "data")?))
+        }
     }
 }
 
@@ -182,7 +267,7 @@ impl From<Tool> for Function {
         Self {
             name,
             description: description.unwrap_or_default(),
-            parameters: input_schema.unwrap_or_default().into(),
+            parameters: input_schema.unwrap_or_else(|| Value::Null.into()),
         }
     }
 }

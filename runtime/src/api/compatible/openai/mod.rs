@@ -5,11 +5,11 @@ mod request;
 use serde_json::{Value, json};
 
 use super::Vendor;
-use super::ask::Ask;
-use super::call::{FunctionCall, Reply};
+use super::chat_request::ChatRequest;
+use super::reply::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::domain::{Run, TokenUsage};
+use crate::domain::{ErrorCode, Run, TokenUsage};
 
 pub struct OpenAi {
     id: String,
@@ -34,14 +34,16 @@ impl OpenAi {
 }
 
 impl Vendor for OpenAi {
-    type Body = request::Body;
+    type Body = request::CompletionBody;
 
-    fn read(body: Self::Body) -> Result<Ask, ApiError> {
+    fn read(body: Self::Body) -> Result<ChatRequest, ApiError> {
         request::read(body)
     }
 
     fn error_body(error: &ApiError) -> Value {
+        let is_overflow = error.code == Some(ErrorCode::ContextOverflow);
         let (class, code) = match (error.status.as_u16(), error.kind.as_str()) {
+            _ if is_overflow => ("invalid_request_error", "context_length_exceeded"),
             (_, "quota") => ("insufficient_quota", "insufficient_quota"),
             (429, _) => ("rate_limit_error", "rate_limit_exceeded"),
             (401, _) => ("invalid_request_error", "invalid_api_key"),
@@ -49,8 +51,14 @@ impl Vendor for OpenAi {
             (..500, kind) => ("invalid_request_error", kind),
             (_, kind) => ("server_error", kind),
         };
-        let param = named_field(&error.message).filter(|_| error.status == 400);
-        json!({"error": {"message": error.message, "type": class, "param": param, "code": code, "kind": error.kind}})
+        // Some clients know an overflow by its code, and others by these words.
+        let (opening, param) = if is_overflow {
+            ("This model's maximum context length is exceeded: ", Some("messages"))
+        } else {
+            ("", error.field.as_deref())
+        };
+        let message = format!("{opening}{}", error.message);
+        json!({"error": {"message": message, "type": class, "param": param, "code": code, "kind": error.kind}})
     }
 
     fn new(run: &Run, stream_usage: bool) -> Self {
@@ -105,9 +113,4 @@ fn tool_call(call: &FunctionCall) -> Value {
 fn usage(TokenUsage { input_tokens, output_tokens, .. }: TokenUsage) -> Value {
     let total = input_tokens.saturating_add(output_tokens);
     json!({"prompt_tokens": input_tokens, "completion_tokens": output_tokens, "total_tokens": total})
-}
-
-/// A refusal, from here or from the edge, puts the field at fault in its first backquotes.
-fn named_field(message: &str) -> Option<&str> {
-    message.split('`').nth(1).filter(|field| !field.contains(' '))
 }

@@ -1,11 +1,11 @@
-//! The run behind one call, seen as a model's reply.
+//! The run behind one request, seen as a model's reply.
 
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::ask::Ask;
-use super::outflow::{Diverged, Outflow};
-use super::retry;
+use super::chat_request::ChatRequest;
+use super::sent_text::{Diverged, SentText};
+use super::{call_ids, retry};
 use crate::api::{Api, ApiError};
 use crate::domain::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, TokenUsage};
 use crate::edge::{Edge, Events, Refusal, Submitted};
@@ -30,13 +30,15 @@ pub struct FunctionCall {
 }
 
 /// Dropped before the run's ending, it cancels the run.
-pub struct Call {
+pub struct PendingReply {
     api: Api,
     run: RunId,
     events: Option<Events>,
     ended: Option<oneshot::Sender<()>>,
     /// Absent where text is held until the ending.
-    outflow: Option<Outflow>,
+    sent_text: Option<SentText>,
+    /// A tool was used since the last text, which the next text therefore replaces.
+    after_tool: bool,
     calls: Vec<FunctionCall>,
     calls_max: usize,
     agentic: bool,
@@ -44,16 +46,17 @@ pub struct Call {
     has_key: bool,
 }
 
-impl Call {
+impl PendingReply {
     pub async fn submit(
         api: Api,
-        ask: Ask,
+        chat: ChatRequest,
         key: Option<String>,
         is_retry: bool,
     ) -> Result<(Run, Self), ApiError> {
-        let stream = ask.stream;
-        let calls_max = if ask.single_call { 1 } else { usize::MAX };
-        let request = ask.into_request()?;
+        let stream = chat.stream;
+        let calls_max = if chat.single_call { 1 } else { usize::MAX };
+        let mut request = chat.into_request()?;
+        call_ids::restore(&api.edge, &mut request.history).await?;
         if is_retry && request.agentic && key.is_none() {
             retry::refuse_if_done(&api.edge, &request).await?;
         }
@@ -64,20 +67,22 @@ impl Call {
 
         // A CLI with tools talks between its calls of them, and only its ending tells which text was
         // the answer. A model API has no tools of its own.
-        let text_is_answer = !run.agentic || retry::asks_provider(&run);
-        let call = Self {
+        let streams_text =
+            stream && (!run.agentic || retry::stays_on_providers(&api.edge, &run).await == Ok(true));
+        let reply = Self {
             api,
             run: run.id.clone(),
             events: None,
             ended: Some(ended),
-            outflow: (stream && text_is_answer).then(Outflow::default),
+            sent_text: streams_text.then(SentText::default),
+            after_tool: false,
             calls: Vec::new(),
             calls_max,
             agentic: run.agentic,
             used_own_tools: false,
             has_key,
         };
-        Ok((run, call))
+        Ok((run, reply))
     }
 
     /// Safe to cancel. Nothing follows an error or [`Step::Done`].
@@ -85,11 +90,11 @@ impl Call {
         loop {
             let events = self.read().await.map_err(|refusal| self.cut_off(refusal))?;
             for event in events {
-                if let Some(reply) = self.apply(event.body)? {
+                if let Some(reply) = self.apply(event)? {
                     return Ok(Step::Done(reply));
                 }
             }
-            if let Some(text) = self.outflow.as_mut().and_then(Outflow::take) {
+            if let Some(text) = self.sent_text.as_mut().and_then(SentText::take) {
                 return Ok(Step::Text(text));
             }
         }
@@ -111,22 +116,37 @@ impl Call {
         events.next().await?.ok_or_else(Refusal::stopping)
     }
 
-    fn apply(&mut self, body: Body) -> Result<Option<Reply>, ApiError> {
-        if let Some(ended) = self.ended.take_if(|_| body.is_ending()) {
+    fn apply(&mut self, Event { seq, body, .. }: Event) -> Result<Option<Reply>, ApiError> {
+        if body.is_ending()
+            && let Some(ended) = self.ended.take()
+        {
             let _ = ended.send(());
         }
-        match (body, &mut self.outflow) {
-            (Body::Delta { text }, Some(outflow)) => outflow.push(&text)?,
-            (Body::Reset, Some(outflow)) => outflow.begin_again(),
-            (Body::ToolCall { id, name, input, caller: true, .. }, _)
+        self.used_own_tools |= retry::is_own_tool(&body);
+        self.after_tool |= matches!(body, Body::ToolCall { .. } | Body::ToolResult { .. });
+        match (body, &mut self.sent_text) {
+            (Body::Delta { text }, Some(sent_text)) => {
+                if std::mem::take(&mut self.after_tool) {
+                    sent_text.begin_again();
+                }
+                sent_text.push(&text)?;
+            }
+            (Body::Reset, Some(sent_text)) if !self.after_tool => sent_text.begin_again(),
+            (Body::ToolCall { id, name, input, caller: true, provider_state }, _)
                 if self.calls.len() < self.calls_max =>
             {
+                let id = provider_state.and_then(|_| call_ids::of_event(&self.run, seq)).unwrap_or(id);
                 self.calls.push(FunctionCall { id, name, input });
             }
-            (body, _) if retry::is_own_tool(&body) => self.used_own_tools = true,
-            (Body::Complete { text, finish, usage }, outflow) => {
-                let text = match outflow {
-                    Some(outflow) => outflow.rest_of(&text)?,
+            (Body::Complete { text, finish, usage }, sent_text) => {
+                let text = match sent_text {
+                    Some(sent_text) => {
+                        if self.after_tool && finish != Finish::ToolCalls {
+                            sent_text.begin_again();
+                        }
+                        sent_text.end()?;
+                        sent_text.take().unwrap_or_default()
+                    }
                     None => text,
                 };
                 return Ok(Some(Reply { text, calls: std::mem::take(&mut self.calls), finish, usage }));

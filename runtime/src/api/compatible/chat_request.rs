@@ -1,9 +1,6 @@
 //! What both vendors' requests come down to, and how that becomes a run's request.
 
 use std::collections::BTreeSet;
-use std::marker::PhantomData;
-
-use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use crate::api::ApiError;
 use crate::domain::{Function, Message, Part, RawJson, Request, Role, Sampling, ToolChoice};
@@ -11,7 +8,7 @@ use crate::domain::{Function, Message, Part, RawJson, Request, Role, Sampling, T
 const FUNCTION_NAME_BYTES_MAX: usize = 128;
 
 #[derive(Default)]
-pub struct Ask {
+pub struct ChatRequest {
     pub model: String,
     pub system: Vec<String>,
     pub messages: Vec<Message>,
@@ -27,7 +24,7 @@ pub struct Ask {
     pub stream_usage: bool,
 }
 
-impl Ask {
+impl ChatRequest {
     pub fn into_request(mut self) -> Result<Request, ApiError> {
         check_functions(&self.functions, &self.tool_choice)?;
         // A model that may call no tool has no use for any, and every target can serve it so.
@@ -52,11 +49,11 @@ impl Ask {
     }
 }
 
-/// Refuses the first of `fields` that the request uses.
+/// Refuses the first of `fields` that the request uses. Each is its name, whether it is used, and advice.
 pub fn refuse_used(fields: &[(&str, bool, &str)]) -> Result<(), ApiError> {
     match fields.iter().find(|(_, used, _)| *used) {
         Some((name, _, advice)) => {
-            Err(ApiError::unsupported(format!("`{name}` cannot be honoured; {advice}")))
+            Err(ApiError::unsupported(format!("`{name}` cannot be honoured; {advice}")).about(*name))
         }
         None => Ok(()),
     }
@@ -75,14 +72,16 @@ fn check_functions(functions: &[Function], choice: &ToolChoice) -> Result<(), Ap
         } else {
             continue;
         };
-        return Err(ApiError::invalid(format!("`tools[{index}]` {why}")));
+        return Err(ApiError::invalid(format!("`tools[{index}]` {why}")).about(format!("tools[{index}]")));
     }
     match choice {
         ToolChoice::Required if names.is_empty() => {
-            Err(ApiError::invalid("`tool_choice` asks for a call, but there are no tools"))
+            Err(ApiError::invalid("`tool_choice` asks for a call, but there are no tools")
+                .about("tool_choice"))
         }
         ToolChoice::Function(name) if !names.contains(name) => {
-            Err(ApiError::invalid(format!("`tool_choice` names {name:?}, which is not among the tools")))
+            Err(ApiError::invalid(format!("`tool_choice` names {name:?}, which is not among the tools"))
+                .about("tool_choice"))
         }
         _ => Ok(()),
     }
@@ -98,7 +97,8 @@ fn split_messages(mut messages: Vec<Message>) -> Result<(Vec<Message>, String), 
     if !ends_with_user {
         return Err(ApiError::invalid(
             "`messages` must end with a user's message that is not empty, or with a tool's result",
-        ));
+        )
+        .about("messages"));
     }
     messages.retain(|message| !message.parts.is_empty());
     check_parts(&messages)?;
@@ -139,64 +139,8 @@ fn check_parts(messages: &[Message]) -> Result<(), ApiError> {
                 (Role::User, Part::Call { .. }) => "a tool call in a user's message".to_owned(),
                 (Role::Assistant, _) => "an image or a tool's result in an assistant's message".to_owned(),
             };
-            return Err(ApiError::invalid(format!("`messages` has {why}")));
+            return Err(ApiError::invalid(format!("`messages` has {why}")).about("messages"));
         }
     }
     Ok(())
-}
-
-/// A list, for which a lone string may stand. Unlike an untagged enum, it says which item is wrong.
-pub struct TextOrList<T>(pub Vec<T>);
-
-impl<T> Default for TextOrList<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<'de, T: Deserialize<'de> + From<String>> Deserialize<'de> for TextOrList<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Items<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de> + From<String>> Visitor<'de> for Items<T> {
-            type Value = Vec<T>;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("a string or a list")
-            }
-
-            fn visit_unit<E: de::Error>(self) -> Result<Vec<T>, E> {
-                Ok(Vec::new())
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-                Ok(vec![text.to_owned().into()])
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
-            }
-        }
-
-        deserializer.deserialize_any(Items(PhantomData)).map(Self)
-    }
-}
-
-/// Content where only text may stand. Both vendors write it alike.
-#[derive(serde::Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum TextPart {
-    Text { text: String },
-}
-
-impl From<String> for TextPart {
-    fn from(text: String) -> Self {
-        Self::Text { text }
-    }
-}
-
-impl TextOrList<TextPart> {
-    pub fn joined(self) -> String {
-        self.0.into_iter().map(|TextPart::Text { text }| text).collect::<Vec<_>>().join("\n")
-    }
 }

@@ -1,0 +1,7 @@
+//! OpenAI's chat completions, which many other servers speak too.
+
+mod request;
+mod stream;
+
+pub use request::{TokenLimitName, request};
+pub use stream::ChunkDecoder;
