@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::markers::Markers;
 use crate::process::Process;
 use crate::{Message, Request, Role};
 
@@ -33,6 +34,17 @@ impl Conversation {
             let _ =
                 process.world.write(&path(process, &self.id), &serde_json::json!(self.messages).to_string());
         }
+    }
+
+    /// Replaces the earlier messages by a summary, if they are more than this. Tells whether it did.
+    pub fn compact_above(&mut self, tokens_max: u64) -> bool {
+        let latest = self.messages.iter().rposition(|message| message.role == Role::User).unwrap_or(0);
+        let tokens = |message: &Message| Markers(&message.text).number("tokens").unwrap_or(message.text.len() as u64 / 4);
+        let is_full = self.messages[..latest].iter().map(tokens).sum::<u64>() > tokens_max;
+        if is_full {
+            self.messages.splice(..latest, [Message { role: Role::User, text: "A summary.".into() }]);
+        }
+        is_full
     }
 
     pub fn request(&self) -> Request {

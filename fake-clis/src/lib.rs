@@ -38,6 +38,10 @@
 //! | `[[call F ARGS]]` | a call of the caller's function F, then `done:<its result>`; or `not offered:F` |
 //! | `[[http CODE]]` | that API error. On a subscription of Claude Code or Codex, 429 is a spent quota |
 //! | `[[overflow]]` | the API refuses the prompt as too long |
+//! | `[[window N]]` | the same, if the earlier messages have more than N bytes |
+//! | `[[tokens N]]` | counts as N tokens of history, so that Claude Code or Codex may compact it at the next turn |
+//! | `[[halves]]`, `[[rethink]]` | on Claude Code: `first half, ` and `second half`, with the token limit or thinking between them |
+//! | `[[stop REASON]]`, `[[break]]`, `[[fail]]` | with `[[call]]` on Claude Code or Codex: the reply stops for that reason, breaks off, or (Codex) fails after the call |
 //! | `[[drop]]` | the stream breaks half-way (on Claude Code, after `partial-`), and the CLI deals with that as the real one does |
 //! | `[[exit CODE]]` | the process exits after one delta |
 //! | `[[hang]]` | after one delta the process neither writes nor reads again |

@@ -62,6 +62,11 @@ impl<'a> Markers<'a> {
         Duration::try_from_secs_f32(self.number(name)?).ok().filter(|time| time.as_secs() < u32::MAX.into())
     }
 
+    /// The arguments of `[[call F ARGS]]` as they were written, which need not be JSON.
+    pub fn call_arguments(self) -> Option<&'a str> {
+        Some(self.get("call")?.split_once(' ')?.1)
+    }
+
     /// The answer of a turn that calls no tool.
     pub fn deltas(self) -> Vec<String> {
         let reply = format!("reply:{}", self.0);

@@ -151,10 +151,11 @@ impl Turn {
             return turn;
         }
 
+        let request_bytes: usize = request.history.iter().map(|message| message.text.len()).sum();
         turn.beats.extend(markers.seconds("wait").map(Beat::Pause));
         if let Some(code) = markers.number("http") {
             turn.push(Step::Failed(Failure::Http(code)));
-        } else if markers.has("overflow") {
+        } else if markers.has("overflow") || markers.number("window").is_some_and(|window: usize| request_bytes > window) {
             turn.push(Step::Failed(Failure::Overflow));
         } else {
             turn.plan(process, &request);
@@ -176,7 +177,7 @@ impl Turn {
             self.push(Step::Call(Call::Edit(path.into())));
         } else if let Some(call) = markers.get("call") {
             let (name, arguments) = call.split_once(' ').unwrap_or((call, "{}"));
-            if request.functions.iter().any(|function| function == name) {
+            if let Some(name) = request.functions.iter().find(|function| function.ends_with(name)) {
                 let arguments = serde_json::from_str(arguments).unwrap_or_else(|_| json!({}));
                 self.push(Step::Call(Call::Function { name: name.into(), arguments }));
             } else {

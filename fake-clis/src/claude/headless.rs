@@ -9,11 +9,15 @@ use super::{Setup, json_or_file, quota, tool_use};
 use crate::conversation::Conversation;
 use crate::input::Input;
 use crate::json::{content_text, items, text};
+use crate::markers::Markers;
 use crate::model::{Call, Step, Turn, Verdict};
 use crate::process::{Ended, Process, Stop};
 use crate::{Record, Role};
 
 const COMMANDS: [&str; 8] = ["/usage", "/clear", "/compact", "/cost", "/context", "/init", "/model", "/help"];
+
+const TOOL_NAME_BYTES_MAX: usize = 128;
+const COMPACT_ABOVE_TOKENS: u64 = 400_000;
 
 struct Headless<'a> {
     process: &'a mut Process,
@@ -184,10 +188,33 @@ impl Headless<'_> {
             self.ask_server(&server, json!({"method": "notifications/initialized"})).await?;
             let list =
                 self.ask_server(&server, json!({"method": "tools/list", "id": 1})).await?.unwrap_or_default();
-            self.functions
-                .extend(items(&list["tools"]).map(|tool| (server.clone(), text(&tool["name"]).to_owned())));
+            for name in items(&list["tools"]).map(|tool| text(&tool["name"])) {
+                if self.tool_name(&server, name).len() <= TOOL_NAME_BYTES_MAX {
+                    self.functions.push((server.clone(), name.to_owned()));
+                }
+            }
         }
         Ok(())
+    }
+
+    fn tool_name(&self, server: &str, function: &str) -> String {
+        match self.process.var("CLAUDE_AGENT_SDK_MCP_NO_PREFIX") {
+            Some(_) => function.to_owned(),
+            None => format!("mcp__{server}__{function}"),
+        }
+    }
+
+    /// The reason of the first `UserPromptSubmit` hook that blocks the prompt.
+    async fn hook_refusal(&mut self, prompt: &str) -> Option<String> {
+        let fields = json!({"prompt": prompt});
+        for (argv, stdin) in self.setup.hooks(self.process, &self.conversation.id, "UserPromptSubmit", fields) {
+            let printed = self.process.world.run_hook(&argv, &stdin).await;
+            let verdict: Value = serde_json::from_str(&printed).unwrap_or_default();
+            if verdict["decision"] == "block" {
+                return Some(text(&verdict["reason"]).to_owned());
+            }
+        }
+        None
     }
 
     async fn take(&mut self, message: &Value) -> Result<(), Stop> {
@@ -201,6 +228,13 @@ impl Headless<'_> {
         if let Some(command) = command.filter(|_| is_user && !verbatim && said.starts_with('/')) {
             self.process.witness(Record::SlashCommand { command: said.clone() });
             self.lines.succeeded(self.process, &format!("{command} isn't available in this environment."), 0);
+            return Ok(());
+        }
+        if is_user
+            && message["shouldQuery"] != false
+            && let Some(reason) = self.hook_refusal(&said).await
+        {
+            self.lines.blocked_by_hook(self.process, &reason);
             return Ok(());
         }
         for block in items(content).filter(|block| block["type"] == "tool_result") {
@@ -223,12 +257,15 @@ impl Headless<'_> {
 
     async fn turn(&mut self, verbatim: bool) -> Result<(), Stop> {
         let listed: Vec<_> =
-            self.functions.iter().map(|(server, name)| format!("mcp__{server}__{name}")).collect();
+            self.functions.iter().map(|(server, name)| self.tool_name(server, name)).collect();
         let mut servers: Vec<_> =
             self.functions.iter().map(|(server, _)| json!({"name": server, "status": "connected"})).collect();
         servers.dedup();
         self.lines.init(self.process, &self.setup, &listed, servers);
 
+        if self.process.var("DISABLE_COMPACT").is_none() && self.conversation.compact_above(COMPACT_ABOVE_TOKENS) {
+            self.lines.print(self.process, json!({"type": "system", "subtype": "compact_boundary"}));
+        }
         let mut request = self.setup.request(self.process, &self.conversation, verbatim);
         // With tool search, a function is left out of the request until the model looks it up.
         let searches = request.tools.iter().any(|tool| tool == "ToolSearch");
@@ -236,6 +273,11 @@ impl Headless<'_> {
             request.functions = self.functions.iter().map(|(_, name)| name.clone()).collect();
         }
         let mut turn = Turn::start(self.process, request);
+        let markers = Markers(&turn.prompt);
+        if markers.has("halves") || markers.has("rethink") {
+            self.lines.answered_in_halves(self.process, markers.has("halves"));
+            return Ok(());
+        }
         self.last_turn_failed = true;
         if let Some(reason) = self.follow(&mut turn).await? {
             turn.interrupted(self.process);
@@ -287,9 +329,15 @@ impl Headless<'_> {
         let (mut name, input) = tool_use(self.process, call);
         let function = self.functions.iter().find(|(_, function)| *function == name).cloned();
         if let Some((server, function)) = &function {
-            name = format!("mcp__{server}__{function}");
+            name = self.tool_name(server, function);
         }
-        self.lines.tool_use(self.process, &id, &name, &input);
+        let markers = Markers(&turn.prompt);
+        let arguments = markers.call_arguments().map_or_else(|| input.to_string(), str::to_owned);
+        self.lines.tool_use(self.process, &id, &name, &arguments);
+        match markers.has("break") {
+            true => self.lines.abandon_message(self.process, 1),
+            false => self.lines.end_message(self.process, markers.get("stop").unwrap_or("tool_use")),
+        }
 
         let can_ask = self.setup.flags.value("--permission-prompt-tool") == Some("stdio")
             && self.setup.flags.value("--permission-prompts") != Some("none");

@@ -108,7 +108,7 @@ impl Lines {
         }
     }
 
-    fn end_message(&mut self, process: &mut Process, reason: &str) {
+    pub fn end_message(&mut self, process: &mut Process, reason: &str) {
         let delta = json!({"stop_reason": reason, "stop_sequence": null});
         let event =
             json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": OUTPUT_TOKENS}});
@@ -117,7 +117,7 @@ impl Lines {
         (self.message, self.in_text) = (None, false);
     }
 
-    fn abandon_message(&mut self, process: &mut Process, from_block: usize) {
+    pub fn abandon_message(&mut self, process: &mut Process, from_block: usize) {
         if let Some((id, _)) = &self.message {
             let abandoned =
                 json!({"abandoned_blocks": {"api_message_id": id, "from_block_index": from_block}});
@@ -157,16 +157,18 @@ impl Lines {
         format!("{}\n", json!({"type": "stream_event", "event": event, "session_id": self.session}))
     }
 
-    pub fn tool_use(&mut self, process: &mut Process, id: &str, name: &str, input: &Value) {
+    /// A call, in a message that is still open.
+    pub fn tool_use(&mut self, process: &mut Process, id: &str, name: &str, arguments: &str) {
+        let unparsed = |_| json!({"__unparsedToolInput": {"raw": arguments, "len": arguments.len()}});
+        let input: Value = serde_json::from_str(arguments).unwrap_or_else(unparsed);
         self.start_block(process, json!({"type": "tool_use", "id": id, "name": name, "input": {}}));
-        let delta = json!({"type": "input_json_delta", "partial_json": input.to_string()});
+        let delta = json!({"type": "input_json_delta", "partial_json": arguments});
         self.block_event(process, "content_block_delta", json!({"delta": delta}));
         self.end_block(
             process,
             json!({"type": "tool_use", "id": id, "name": name, "input": input}),
             Value::Null,
         );
-        self.end_message(process, "tool_use");
     }
 
     pub fn tool_result(&self, process: &mut Process, id: &str, output: &str, is_error: bool) {
@@ -205,6 +207,42 @@ impl Lines {
             self.last_limits = limits;
         }
         self.succeeded(process, answer, requests);
+    }
+
+    /// The answer of `[[halves]]`, whose first message stops at the token limit, or of `[[rethink]]`.
+    pub fn answered_in_halves(&mut self, process: &mut Process, is_cut: bool) {
+        let [first, second] = ["first half, ", "second half"];
+        self.whole_text(process, first);
+        if is_cut {
+            self.end_message(process, "max_tokens");
+            let text = "Output token limit hit. Resume directly — no apology, no recap of what you were doing.";
+            let message = json!({"role": "user", "content": [{"type": "text", "text": text}]});
+            self.print(process, json!({"type": "user", "message": message, "isSynthetic": true}));
+        } else {
+            self.thinking(process, "Let me think.");
+        }
+        self.whole_text(process, second);
+        self.end_message(process, "end_turn");
+        let result = if is_cut { second.to_owned() } else { format!("{}\n\n{second}", first.trim_end()) };
+        self.succeeded(process, &result, 1 + u64::from(is_cut));
+    }
+
+    fn whole_text(&mut self, process: &mut Process, text: &str) {
+        self.text(process, text);
+        self.end_block(process, json!({"type": "text", "text": text}), Value::Null);
+        self.in_text = false;
+    }
+
+    pub fn blocked_by_hook(&mut self, process: &mut Process, reason: &str) {
+        let text = format!("UserPromptSubmit operation blocked by hook:\n{reason}");
+        let outcome = json!({"kind": "blocked_by_hook", "prompt_kept": false, "reason": reason});
+        let line = json!({"type": "system", "subtype": "informational", "content": text, "prompt_submit_outcome": outcome});
+        self.print(process, line);
+        let fields = json!({
+            "is_error": false, "num_turns": 0, "subtype": "success", "result": text,
+            "prompt_ending": {"kind": "blocked_by_hook"},
+        });
+        self.result(process, fields, 0);
     }
 
     /// With no `requests`, this is the result of a message that never reached the model.

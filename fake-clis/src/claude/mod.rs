@@ -68,7 +68,7 @@ impl Setup {
     fn new(process: &mut Process, flags: Flags, is_tui: bool) -> Result<Self, Stop> {
         let settings = match flags.value("--settings") {
             Some(given) => json_or_file(process, given)?,
-            None => Value::Null,
+            None => process.read_json(process.home().join(".claude/settings.json")),
         };
         let mode = (flags.has("--dangerously-skip-permissions").then_some("bypassPermissions"))
             .or(flags.value("--permission-mode"))

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{BROKEN_STREAM, Config, VERSION, config, describe, items as item, rate_limits};
+use super::{BROKEN_STREAM, Config, VERSION, calls, config, describe, items as item, rate_limits};
 use crate::conversation::Conversation;
 use crate::input::Input;
 use crate::json::{content_text, items, merged, text};
+use crate::markers::Markers;
 use crate::model::{Call, INPUT_TOKENS, OUTPUT_TOKENS, Step, Turn, Verdict};
 use crate::process::{Ended, Process, Stop};
 use crate::rpc::{Incoming, Rpc, error};
@@ -26,6 +27,8 @@ struct Server<'a> {
     /// Whether the thread also reports the model's own items.
     raw_events: bool,
     running_turn: Option<String>,
+    /// The texts of the skills that the turn's input names as `$name`.
+    skills: Vec<String>,
     /// Model requests in the thread so far.
     requests: u64,
 }
@@ -45,6 +48,7 @@ pub async fn run(process: &mut Process, input: &mut Input, config: Config) -> En
         thread: Conversation::new(String::new()),
         raw_events: false,
         running_turn: None,
+        skills: Vec::new(),
         requests: 0,
         process,
         input,
@@ -142,6 +146,9 @@ impl Server<'_> {
         }
         self.config.functions =
             items(&params["dynamicTools"]).map(|tool| text(&tool["name"]).to_owned()).collect();
+        if let Some(name) = self.config.functions.iter().find(|name| *name == "mcp" || name.starts_with("mcp__")) {
+            return Err(error(INVALID, format!("dynamic tool name is reserved: {name}")));
+        }
         if let Some(folder) = params["cwd"].as_str() {
             self.process.cwd.push(folder);
         }
@@ -170,8 +177,12 @@ impl Server<'_> {
                     .extend(messages.ok_or_else(|| error(INVALID, "items are not valid response items"))?);
             }
             "turn/start" => {
+                let said = content_text(&params["input"]);
+                let folder = self.process.home().join(".agents/skills");
+                let names = said.split_whitespace().filter_map(|word| word.strip_prefix('$'));
+                self.skills = names.filter_map(|name| self.process.read(folder.join(name).join("SKILL.md"))).collect();
                 if items(&params["input"]).next().is_some() {
-                    self.thread.push(self.process, Role::User, content_text(&params["input"]));
+                    self.thread.push(self.process, Role::User, said);
                 }
                 // A second start joins the turn under way.
                 let id = self.running_turn.get_or_insert_with(|| self.process.uuid());
@@ -206,7 +217,12 @@ impl Server<'_> {
             "turn/started",
             json!({"turn": {"id": id, "items": [], "status": "inProgress", "error": null}}),
         );
-        let mut turn = Turn::start(self.process, self.config.request(self.process, &self.thread));
+        if self.config.context_window().is_some_and(|window| self.thread.compact_above(window)) {
+            let item = json!({"item": {"type": "contextCompaction", "id": self.process.uuid()}});
+            self.notify("item/started", item.clone());
+            self.notify("item/completed", item);
+        }
+        let mut turn = self.ask_model();
         let content = json!([{"type": "text", "text": turn.prompt}]);
         self.notify(
             "item/completed",
@@ -230,6 +246,16 @@ impl Server<'_> {
         Ok(())
     }
 
+    fn ask_model(&mut self) -> Turn {
+        let mut request = self.config.request(self.process, &self.thread);
+        request.context.append(&mut self.skills);
+        // The model calls these as it does functions.
+        let called = Markers(&request.prompt).get("call").and_then(|call| call.split(' ').next());
+        let message_tool = called.filter(|name| calls::MESSAGE_TOOLS.contains(name)).map(str::to_owned);
+        request.functions.extend(message_tool.filter(|tool| request.tools.contains(tool)));
+        Turn::start(self.process, request)
+    }
+
     /// Returns how the turn ended, or `None` if it was interrupted.
     async fn follow(&mut self, turn: &mut Turn) -> Result<Option<Value>, Stop> {
         let mut message = None;
@@ -239,7 +265,7 @@ impl Server<'_> {
                 line = self.input.line() => match self.hear(line)? {
                     Heard::Interrupt => return Ok(None),
                     Heard::Turn => {
-                        *turn = Turn::start(self.process, self.config.request(self.process, &self.thread));
+                        *turn = self.ask_model();
                         message = None;
                         continue;
                     }
@@ -281,6 +307,13 @@ impl Server<'_> {
                     if self.call(turn, &call).await?.is_none() {
                         return Ok(None);
                     }
+                    // A stream's failure shows only once the call has its result.
+                    if let Some(failed) = calls::stream_error(Markers(&turn.prompt)) {
+                        self.notify("error", failed.clone());
+                        if failed["willRetry"] == false {
+                            return Ok(Some(json!({"status": "failed", "error": failed["error"]})));
+                        }
+                    }
                 }
                 Step::Failed(failure) => {
                     let (message, info) = describe(failure.on_plan(self.process));
@@ -319,12 +352,28 @@ impl Server<'_> {
     /// `None` if it was interrupted.
     async fn call(&mut self, turn: &mut Turn, call: &Call) -> Result<Option<()>, Stop> {
         let id = self.process.id("call_");
+        if let Call::Function { name, arguments } = call
+            && calls::MESSAGE_TOOLS.contains(&name.as_str())
+            && self.config.tools().contains(name)
+        {
+            self.notify("item/completed", json!({"item": calls::message(&id, arguments)}));
+            turn.returned(self.process, r#"{"accepted":true}"#);
+            return Ok(Some(()));
+        }
         self.notify("item/started", json!({"item": item::call(self.process, &id, call, "inProgress", None)}));
         let output = if let Call::Function { name, arguments } = call {
+            let markers = Markers(&turn.prompt);
+            let written = markers.call_arguments().unwrap_or("{}");
             if self.raw_events {
-                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()});
+                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": written});
                 self.notify("rawResponseItem/completed", json!({"item": item}));
-                self.notify("rawResponse/completed", json!({"usage": tokens(1)}));
+                if calls::stream_error(markers).is_none() {
+                    self.notify("rawResponse/completed", json!({"usage": tokens(1)}));
+                }
+            }
+            if let Err(error) = serde_json::from_str::<Value>(written) {
+                turn.returned(self.process, &format!("failed to parse function arguments: {error}"));
+                return Ok(Some(()));
             }
             let params = json!({"callId": id, "tool": name, "arguments": arguments});
             let Some(reply) = self.ask("item/tool/call", params).await? else { return Ok(None) };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::calls;
 use crate::Request;
 use crate::conversation::Conversation;
 use crate::flags::Flags;
@@ -25,7 +26,8 @@ pub struct Config {
 pub fn bundled_catalog() -> Value {
     json!({"models": [{
         "slug": DEFAULT_MODEL, "display_name": "GPT-6.3-Astra", "shell_type": "unified_exec", "visibility": "list",
-        "apply_patch_tool_type": "freeform", "experimental_supported_tools": ["request_user_input_async"],
+        "apply_patch_tool_type": "freeform", "experimental_supported_tools": calls::MESSAGE_TOOLS,
+        "context_window": 272_000,
         "tool_mode": "code_mode_only", "multi_agent_version": "v2", "base_instructions": "You are Codex.",
     }]})
 }
@@ -99,7 +101,12 @@ impl Config {
         items(&self.catalog["models"]).find(|model| model["slug"] == self.model()).unwrap_or(&Value::Null)
     }
 
-    fn tools(&self) -> Vec<String> {
+    /// `None` where Codex never compacts.
+    pub fn context_window(&self) -> Option<u64> {
+        self.catalog_entry()["context_window"].as_u64()
+    }
+
+    pub fn tools(&self) -> Vec<String> {
         let (values, model) = (&self.values, self.catalog_entry());
         let feature = |name: &str| values["features"][name] != false;
         let tools = [
@@ -107,7 +114,7 @@ impl Config {
             ("exec_command", feature("shell_tool")),
             ("apply_patch", !model["apply_patch_tool_type"].is_null()),
             ("view_image", feature("view_image")),
-            ("spawn_agent", feature("multi_agent") || !model["multi_agent_version"].is_null()),
+            ("spawn_agent", values["agents"]["enabled"] != false && (feature("multi_agent") || !model["multi_agent_version"].is_null())),
             ("create_goal", feature("goals")),
             ("image_generation", feature("image_generation")),
             ("web_search", values["web_search"] != "disabled"),
@@ -125,17 +132,23 @@ impl Config {
         let project = process.read("AGENTS.md").filter(|_| self.values["project_doc_max_bytes"] != 0);
         let system = [self.instructions.as_deref(), self.values["developer_instructions"].as_str()];
         let offers_functions = self.catalog_entry()["tool_mode"].is_null();
+        let tools = self.tools();
+        // Its own tool hides a function of the same name.
+        let functions = self.functions.iter().filter(|name| offers_functions && !tools.contains(name));
+        let functions = functions.cloned().collect();
+        let request = conversation.request();
+        let limit = &self.values["tool_output_token_limit"];
         Request {
+            function_result: request.function_result.as_deref().map(|result| calls::truncated(result, limit)),
             system: system
                 .into_iter()
                 .flatten()
                 .map(str::to_owned)
                 .reduce(|first, second| first + "\n" + &second),
-            tools: self.tools(),
-            functions: if offers_functions { self.functions.clone() } else { Vec::new() },
+tools, functions,
             context: process.read(home(process).join("AGENTS.md")).into_iter().chain(project).collect(),
             model: self.model().to_owned(),
-            ..conversation.request()
+            ..request
         }
     }
 

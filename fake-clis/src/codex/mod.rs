@@ -1,6 +1,7 @@
 //! Codex: its subcommands, and how it words failures and quota.
 
 mod app_server;
+mod calls;
 mod config;
 mod exec;
 mod items;

@@ -61,6 +61,13 @@ pub(crate) fn cannot_resume(cause: &str) -> Failure {
     Failure::new(ErrorKind::Agent, message)
 }
 
+pub(super) fn refused_by_hook(words: &str) -> Failure {
+    Failure::new(
+        ErrorKind::Agent,
+        format!("a hook in the CLI's settings refused the prompt: {}", words.trim()),
+    )
+}
+
 fn status_in(message: &str) -> Option<u16> {
     static STATUS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?i-u)(?:^|\b(?:status|http|code|API error)[":= (]+)([45]\d\d)\b"#).expect("valid")

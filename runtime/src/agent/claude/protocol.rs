@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
 
-use super::emitter::Turn;
-use super::{FUNCTION_PREFIX, FUNCTION_SERVER};
+use super::control;
+use super::functions::{self, FunctionNames};
+use super::turn::Turn;
 use crate::agent::json::{self, Lenient};
-use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history, tool_of};
+use crate::agent::launch::{Spec, tool_of};
+use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
+use crate::agent::{errors, history};
 use crate::domain::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
 
 pub(super) struct StreamJson {
     functions: Vec<Function>,
+    names: FunctionNames,
     resuming: bool,
     state: State,
     /// The input of each open permission request, which an approval has to repeat.
@@ -28,9 +32,10 @@ enum State {
 }
 
 impl StreamJson {
-    pub fn new(spec: &Spec) -> Self {
+    pub fn new(spec: &Spec, names: FunctionNames) -> Self {
         Self {
             functions: spec.functions.clone(),
+            names,
             resuming: spec.resume.is_some(),
             state: State::Starting,
             permissions: BTreeMap::new(),
@@ -39,7 +44,9 @@ impl StreamJson {
 
     fn seed(&mut self, mut messages: VecDeque<Message>, out: &mut Vec<Output>) {
         while let Some(message) = messages.pop_front() {
-            let mut line = json!({"type": message.role, "message": {"role": message.role, "content": content(&message)}});
+            let content = content(&message, &self.names);
+            let mut line =
+                json!({"type": message.role, "message": {"role": message.role, "content": content}});
             if message.role == Role::Assistant {
                 out.push(Output::write(line));
                 continue;
@@ -47,8 +54,7 @@ impl StreamJson {
             // Without this, `/name` is a command and `@path` reads a file.
             line["client_composed"] = true.into();
             if messages.is_empty() {
-                let functions = self.functions.iter().map(|function| function.name.clone()).collect();
-                self.state = State::Running(Box::new(Turn::new(functions)));
+                self.state = State::Running(Box::new(Turn::new(self.names.clone())));
             } else {
                 line["shouldQuery"] = false.into();
                 self.state = State::Seeding(messages);
@@ -63,10 +69,10 @@ impl StreamJson {
     fn control_request(&mut self, id: &str, request: &Value, out: &mut Vec<Output>) {
         let tool = request["tool_name"].text();
         let calls_function =
-            |turn: &Turn| turn.function(tool).is_some() || request["message"]["method"] == "tools/call";
+            self.names.function_name(tool).is_some() || request["message"]["method"] == "tools/call";
         match (request["subtype"].text(), &mut self.state) {
             // Never answered, so that the model does not go on without the caller's result.
-            (_, State::Running(turn)) if calls_function(turn) => turn.hand_over_calls(out),
+            (_, State::Running(turn)) if calls_function => turn.hand_over_calls(out),
             ("can_use_tool", State::Running(_)) => {
                 let input = request["input"].clone();
                 self.permissions.insert(id.to_owned(), input.clone());
@@ -78,13 +84,9 @@ impl StreamJson {
                 }));
             }
             ("mcp_message", _) => {
-                out.push(respond(id, json!({"mcp_response": self.serve_mcp(&request["message"])})))
+                out.push(control::success(id, json!({"mcp_response": self.serve_mcp(&request["message"])})))
             }
-            _ => {
-                let response =
-                    json!({"subtype": "error", "request_id": id, "error": "iop cannot answer this request"});
-                out.push(Output::write(json!({"type": "control_response", "response": response})));
-            }
+            _ => out.push(control::error(id, "iop cannot answer this request")),
         }
     }
 
@@ -94,7 +96,7 @@ impl StreamJson {
             "initialize" => json!({
                 "protocolVersion": message["params"]["protocolVersion"],
                 "capabilities": {"tools": {}},
-                "serverInfo": {"name": FUNCTION_SERVER, "version": env!("CARGO_PKG_VERSION")},
+                "serverInfo": {"name": functions::SERVER, "version": env!("CARGO_PKG_VERSION")},
             }),
             "tools/list" => json!({"tools": self.functions.iter().map(tool_of).collect::<Vec<_>>()}),
             _ => json!({}),
@@ -117,7 +119,9 @@ impl Emitter for StreamJson {
         let before = out.len();
         match (line["type"].text(), &mut self.state) {
             ("control_request", _) => self.control_request(line["request_id"].text(), &line["request"], out),
-            ("control_cancel_request", _) => drop(self.permissions.remove(line["request_id"].text())),
+            ("control_cancel_request", _) => {
+                self.permissions.remove(line["request_id"].text());
+            }
             ("control_response", State::Starting) if line["response"]["subtype"] == "error" => {
                 out.push(self.start_failure(line["response"]["error"].text()));
             }
@@ -157,9 +161,9 @@ impl Protocol for StreamJson {
     fn open(&mut self, out: &mut Vec<Output>) {
         let mut request = json!({"subtype": "initialize"});
         if !self.functions.is_empty() {
-            request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
+            request["sdkMcpServers"] = json!([functions::SERVER]);
         }
-        out.push(control("initialize", request));
+        out.push(control::request("initialize", request));
     }
 
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
@@ -175,7 +179,7 @@ impl Protocol for StreamJson {
             State::Seeding(rest) => rest.clear(),
             State::Running(turn) => {
                 turn.interrupted = true;
-                out.push(control("interrupt", json!({"subtype": "interrupt"})));
+                out.push(control::interrupt());
             }
             State::Starting | State::Idle => {}
         }
@@ -187,21 +191,12 @@ impl Protocol for StreamJson {
                 true => json!({"behavior": "allow", "updatedInput": input}),
                 false => json!({"behavior": "deny", "message": "Permission was denied."}),
             };
-            out.push(respond(permission, decision));
+            out.push(control::success(permission, decision));
         }
     }
 }
 
-fn control(id: &str, request: Value) -> Output {
-    Output::write(json!({"type": "control_request", "request_id": id, "request": request}))
-}
-
-fn respond(id: &str, response: Value) -> Output {
-    let response = json!({"subtype": "success", "request_id": id, "response": response});
-    Output::write(json!({"type": "control_response", "response": response}))
-}
-
-fn content(message: &Message) -> Value {
+fn content(message: &Message, names: &FunctionNames) -> Value {
     if let (Role::User, [Part::Text { text }]) = (message.role, message.parts.as_slice()) {
         return json!(text);
     }
@@ -209,7 +204,7 @@ fn content(message: &Message) -> Value {
         Part::Text { text } => json!({"type": "text", "text": text}),
         Part::Image { url } => json!({"type": "image", "source": {"type": "url", "url": url}}),
         Part::Call { id, name, input, .. } => {
-            json!({"type": "tool_use", "id": id, "name": format!("{FUNCTION_PREFIX}{name}"), "input": input})
+            json!({"type": "tool_use", "id": id, "name": names.tool_name(name), "input": input})
         }
         Part::Result { id, output, failed } => {
             json!({"type": "tool_result", "tool_use_id": id, "content": output, "is_error": failed})

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::Claude;
 use super::windows::window;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::quota::{Quota, Reply, UsageScreen};
@@ -12,7 +11,9 @@ const REQUEST_ID: &str = "u1";
 /// Keeps a probe out of the owner's history and list of sessions.
 const NO_HISTORY: [(&str, &str); 1] = [("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "1")];
 
-impl Quota for Claude {
+pub(super) struct ClaudeQuota;
+
+impl Quota for ClaudeQuota {
     fn request(&self) -> (Invocation, String) {
         let args = [
             ["--print", "--verbose"],

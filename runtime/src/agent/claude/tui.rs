@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, json};
 
-use super::{Claude, FORM_TOOLS, permission_mode};
+use super::permissions;
 use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::tui::{DOWN, Hook, Invocation, Looks, Press, Tui, TuiSpec, padded, shell_word, submit};
@@ -25,7 +25,9 @@ const HOOKS: [&str; 4] = ["SessionStart", "PermissionRequest", "Stop", "StopFail
 const EXIT_WORDS: [&str; 6] = ["exit", "quit", ":q", ":q!", ":wq", ":wq!"];
 const DENIAL: &str = "Permission was denied. Go on without this.";
 
-impl Tui for Claude {
+pub(super) struct ClaudeTui;
+
+impl Tui for ClaudeTui {
     fn looks(&self) -> &'static Looks {
         &LOOKS
     }
@@ -35,9 +37,9 @@ impl Tui for Claude {
         let hook = json!([{"hooks": [{"type": "command", "command": command}]}]);
         let hooks: Map<_, _> = HOOKS.into_iter().map(|event| (event.to_owned(), hook.clone())).collect();
         let settings =
-            json!({"hooks": hooks, "permissions": {"deny": FORM_TOOLS.split(',').collect::<Vec<_>>()}});
+            json!({"hooks": hooks, "permissions": {"deny": permissions::deny_rules(spec.approvals)}});
         let settings = settings.to_string();
-        let mut args = vec!["--permission-mode", permission_mode(spec.approvals), "--settings", &settings];
+        let mut args = vec!["--permission-mode", permissions::mode(spec.approvals), "--settings", &settings];
         args.extend(spec.model.into_iter().flat_map(|model| ["--model", model]));
         let env = [
             // The alternate screen shows only the end of a long answer.
@@ -61,7 +63,7 @@ impl Tui for Claude {
         let trimmed = prompt.trim();
         let is_text =
             !trimmed.starts_with('/') && !EXIT_WORDS.contains(&trimmed) && !INVISIBLE.is_match(prompt);
-        padded(prompt).filter(|_| is_text)
+        if is_text { padded(prompt) } else { None }
     }
 
     fn hook(&self, line: &str, _prompt: &str) -> Hook {
@@ -91,8 +93,8 @@ impl Tui for Claude {
         static QUESTION: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"(?m)^Do you want to (proceed|create|make this edit|overwrite|allow)"));
         let named = message.strip_prefix("approve ").and_then(|request| request.split(':').next());
-        let titled = || dialog.text.lines().next().filter(|_| QUESTION.is_match(&dialog.text));
-        named.or_else(titled).map(str::to_owned)
+        let title = if QUESTION.is_match(&dialog.text) { dialog.text.lines().next() } else { None };
+        named.or(title).map(str::to_owned)
     }
 
     /// A bare No interrupts the turn, while one with a reason goes to the model.

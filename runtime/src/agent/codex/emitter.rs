@@ -1,8 +1,9 @@
 //! The lines of `codex exec --json`.
 
 use super::items::Items;
+use crate::agent::errors;
 use crate::agent::json::{self, Lenient};
-use crate::agent::{Emitter, Output, errors};
+use crate::agent::protocol::{Emitter, Output};
 use crate::domain::{Completion, Outcome, TokenUsage};
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ impl Emitter for Exec {
                 out.push(Output::notice(line["message"].text()));
             }
             "turn.completed" => {
+                self.items.append_questions(out);
                 let usage = line.get("usage");
                 let usage = usage.map(|usage| {
                     TokenUsage::counted(usage["input_tokens"].count(), usage["output_tokens"].count())

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::Output;
 use crate::agent::json::Lenient;
+use crate::agent::protocol::Output;
 use crate::agent::streamed::{Streamed, tool_call};
 use crate::domain::Body;
 
@@ -14,6 +14,8 @@ pub(super) struct Items {
     running: Vec<Value>,
     /// The latest message was a remark on the way, and no part of the answer.
     after_commentary: bool,
+    /// What the model has asked the user while it worked on.
+    questions: Vec<String>,
 }
 
 impl Items {
@@ -28,15 +30,34 @@ impl Items {
         self.running.iter().find(|item| item["id"] == *id).unwrap_or(&Value::Null)
     }
 
+    pub fn has_running_command(&self) -> bool {
+        self.running.iter().any(|item| item["type"] == "commandExecution")
+    }
+
+    /// Questions close the answer. In their own place, a later tool call would cut them out of it.
+    pub fn append_questions(&mut self, out: &mut Vec<Output>) {
+        for question in std::mem::take(&mut self.questions) {
+            self.start_message(out);
+            self.streamed.whole(&question, out);
+        }
+    }
+
     pub fn delta(&mut self, text: &str, out: &mut Vec<Output>) {
-        self.make_way(out);
+        self.start_message(out);
         self.streamed.piece(text, out);
     }
 
     pub fn completed(&mut self, item: &Value, out: &mut Vec<Output>) {
         match item["type"].text() {
+            "agent_message" | "agentMessage" if item["delivery"] == "async" => {
+                match item["questions"].items() {
+                    [] => out.push(Output::notice(item["text"].text())),
+                    _ => self.questions.push(item["text"].text().to_owned()),
+                }
+            }
+            "contextCompaction" => out.push(Output::compacted()),
             "agent_message" | "agentMessage" => {
-                self.make_way(out);
+                self.start_message(out);
                 self.streamed.whole(item["text"].text(), out);
                 self.after_commentary = item["phase"] == "commentary";
             }
@@ -62,7 +83,7 @@ impl Items {
     }
 
     /// Some tools give no item, so two messages can follow each other with nothing between them.
-    fn make_way(&mut self, out: &mut Vec<Output>) {
+    fn start_message(&mut self, out: &mut Vec<Output>) {
         if std::mem::take(&mut self.after_commentary) {
             self.streamed.withdraw(out);
         }

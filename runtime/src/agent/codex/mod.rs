@@ -1,18 +1,21 @@
 //! Codex.
 
 mod emitter;
+mod functions;
 mod items;
 mod protocol;
+mod quota;
 mod recipe;
+mod sandbox;
+mod settings;
+mod tui;
 mod turn;
 mod windows;
 
-mod quota;
-mod tui;
-
+use super::launch::{Launch, Need, Spec};
 use super::quota::Quota;
 use super::tui::Tui;
-use super::{About, Agent, Format, Launch, Need, PROTOCOL_LINE_BYTES_MAX, Spec};
+use super::{About, Agent, Format, PROTOCOL_LINE_BYTES_MAX};
 use crate::domain::Failure;
 use crate::limits::MIB;
 
@@ -39,11 +42,11 @@ impl Agent for Codex {
     }
 
     fn tui(&self) -> Option<&'static dyn Tui> {
-        Some(&Self)
+        Some(&tui::CodexTui)
     }
 
     fn quota(&self) -> Option<&'static dyn Quota> {
-        Some(&Self)
+        Some(&quota::CodexQuota)
     }
 
     fn needs(&self, spec: &Spec) -> Vec<Need> {

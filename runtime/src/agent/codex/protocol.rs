@@ -1,21 +1,33 @@
 //! Codex's app-server: JSON-RPC with no `jsonrpc` field, on one thread.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::functions::FunctionNames;
 use super::turn::{Turn, add, tokens};
-use super::windows;
+use super::{sandbox, windows};
 use crate::agent::json::{self, Lenient};
-use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history};
+use crate::agent::launch::Spec;
+use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
+use crate::agent::{errors, history};
 use crate::domain::{Failure, Message, Outcome, Part, Role, TokenUsage};
+
+const END_COMMANDS: &str = "thread/backgroundTerminals/clean";
 
 pub(super) struct AppServer {
     /// The parameters that start or resume the thread.
     opening: Value,
     /// Known from the start when resuming.
     thread: Option<String>,
-    functions: Vec<String>,
+    functions: FunctionNames,
+    is_chat: bool,
+    may_compact: bool,
+    /// The launch has defined the permission profiles of [`sandbox`].
+    has_profiles: bool,
+    /// What every `turn/start` has besides its thread and input.
+    turn_parameters: Value,
     state: State,
     request_id: u64,
     /// The request whose response `state` waits for.
@@ -33,14 +45,20 @@ enum State {
     /// The history is on its way, and this is the turn's input. `None` after an interrupt.
     Seeding(Option<Value>),
     Running(Box<Turn>),
+    /// The turn has ended like this, and Codex is ending the commands that it left running.
+    Cleaning(Outcome),
 }
 
 impl AppServer {
-    pub fn new(spec: &Spec, opening: Value) -> Self {
+    pub fn new(spec: &Spec, opening: Value, functions: FunctionNames, has_profiles: bool) -> Self {
         Self {
             opening,
             thread: spec.resume.clone(),
-            functions: spec.functions.iter().map(|function| function.name.clone()).collect(),
+            functions,
+            is_chat: !spec.builtin_tools,
+            may_compact: !spec.caller_keeps_history(),
+            has_profiles,
+            turn_parameters: json!({}),
             state: State::Initializing,
             request_id: 0,
             awaited_id: 0,
@@ -61,18 +79,29 @@ impl AppServer {
     }
 
     fn start_turn(&mut self, input: Value, out: &mut Vec<Output>) {
-        self.request(
-            State::Running(Box::default()),
-            "turn/start",
-            json!({"threadId": self.thread, "input": input}),
-            out,
-        );
+        let mut params = self.turn_parameters.clone();
+        (params["threadId"], params["input"]) = (json!(self.thread), input);
+        let turn = Turn::new(self.functions.clone(), self.may_compact);
+        self.request(State::Running(Box::new(turn)), "turn/start", params, out);
+    }
+
+    fn end_turn(&mut self, outcome: Outcome, out: &mut Vec<Output>) {
+        match &self.state {
+            // An interrupt has ended them already.
+            State::Running(turn) if turn.items.has_running_command() && !turn.interrupted => {
+                out.push(Output::notice("a command was still running at the end of the turn, and is ended"));
+                let params = json!({"threadId": self.thread});
+                self.request(State::Cleaning(outcome), END_COMMANDS, params, out);
+            }
+            _ => out.push(Output::End(outcome)),
+        }
     }
 
     fn response(&mut self, line: &Value, out: &mut Vec<Output>) {
         let error = line["error"].is_object().then(|| line["error"]["message"].text());
         match (&mut self.state, error) {
             (State::Idle, _) | (State::Running(_), None) => {}
+            (State::Cleaning(outcome), _) => out.push(Output::End(outcome.clone())),
             (State::Opening, Some(cause)) if self.thread.is_some() => {
                 out.push(Output::End(Err(errors::cannot_resume(cause))))
             }
@@ -87,6 +116,9 @@ impl AppServer {
                 let id = line["result"]["thread"]["id"].text();
                 if self.thread.get_or_insert_with(|| id.to_owned()) != id {
                     return out.push(Output::End(Err(errors::cannot_resume("Codex opened another thread"))));
+                }
+                if self.has_profiles {
+                    self.turn_parameters = sandbox::turn_parameters(&line["result"]);
                 }
                 self.state = State::Idle;
                 out.push(Output::Ready);
@@ -105,7 +137,9 @@ impl AppServer {
         }
         match (method, &mut self.state) {
             ("thread/tokenUsage/updated", _) => self.count(&params["tokenUsage"]),
-            ("serverRequest/resolved", _) => drop(self.permissions.remove(&params["requestId"].to_string())),
+            ("serverRequest/resolved", _) => {
+                self.permissions.remove(&params["requestId"].to_string());
+            }
             ("account/rateLimits/updated", State::Running(turn)) => {
                 let windows = windows::of_rate_limits(&params["rateLimits"]);
                 let spent = windows.iter().filter(|window| window.remaining_percent == 0.0);
@@ -121,7 +155,11 @@ impl AppServer {
             }
             // Before the turn has started, raw items are those of the history.
             ("rawResponseItem/completed", State::Running(turn)) if turn.id.is_none() => {}
-            (_, State::Running(turn)) => turn.notification(method, params, &self.functions, out),
+            (_, State::Running(turn)) => {
+                if let Some(outcome) = turn.notification(method, params, out) {
+                    self.end_turn(outcome, out);
+                }
+            }
             _ => {}
         }
     }
@@ -153,7 +191,7 @@ impl AppServer {
         let (mut edits, mut results) =
             (Vec::new(), (json!({"decision": "accept"}), json!({"decision": "decline"})));
         let (tool, input) = match method {
-            "item/tool/call" => return turn.function_called(params, out),
+            "item/tool/call" => return turn.function_called(id, params, out),
             "item/commandExecution/requestApproval" => {
                 ("command_execution", json!({"command": params["command"], "reason": params["reason"]}))
             }
@@ -203,11 +241,15 @@ impl Emitter for AppServer {
             self.state = State::Idle;
             self.permissions.clear();
         }
+        if matches!(&self.state, State::Running(turn) if turn.aborted.is_some() && !turn.interrupted) {
+            self.interrupt(out);
+        }
     }
 
     fn finish(&mut self, _exited_well: bool) -> Option<Outcome> {
         match &mut self.state {
-            State::Running(turn) => turn.cause.take().map(Err),
+            State::Running(turn) => turn.aborted.take().or(turn.cause.take()).map(Err),
+            State::Cleaning(outcome) => Some(outcome.clone()),
             _ => None,
         }
     }
@@ -224,13 +266,16 @@ impl Protocol for AppServer {
         let (earlier, last) = history::split(history, prompt)?;
         let mut items: Vec<Value> = earlier
             .iter()
-            .flat_map(|message| message.parts.iter().map(|part| item(message.role, part)))
+            .flat_map(|message| message.parts.iter().map(|part| item(message.role, part, &self.functions)))
             .collect();
+        // In a turn's input, `$name` sends the model the owner's skill of that name. In an item it is text.
+        let has_dollar = |part: &Part| matches!(part, Part::Text { text } if text.contains('$'));
+        let as_items = self.is_chat && last.parts.iter().any(has_dollar);
         let mut input = Vec::new();
         for part in &last.parts {
             match part {
-                Part::Text { text } => input.push(json!({"type": "text", "text": text})),
-                other => items.push(item(Role::User, other)),
+                Part::Text { text } if !as_items => input.push(json!({"type": "text", "text": text})),
+                other => items.push(item(Role::User, other, &self.functions)),
             }
         }
         if items.is_empty() {
@@ -252,7 +297,7 @@ impl Protocol for AppServer {
                 if let Some(id) = turn.id.clone() {
                     self.tell("turn/interrupt", json!({"threadId": self.thread, "turnId": id}), out);
                     // An interrupt leaves the turn's commands running.
-                    self.tell("thread/backgroundTerminals/clean", json!({"threadId": self.thread}), out);
+                    self.tell(END_COMMANDS, json!({"threadId": self.thread}), out);
                 }
             }
             _ => {}
@@ -266,16 +311,30 @@ impl Protocol for AppServer {
             ));
         }
     }
+
+    fn stall_timeout(&self) -> Option<Duration> {
+        match &self.state {
+            State::Running(turn) => turn.stall_timeout(),
+            _ => None,
+        }
+    }
+
+    fn stalled(&mut self, out: &mut Vec<Output>) {
+        if let State::Running(turn) = &mut self.state {
+            turn.stalled(out);
+        }
+    }
 }
 
 /// A part of the history as an item of the Responses API.
-fn item(role: Role, part: &Part) -> Value {
+fn item(role: Role, part: &Part, functions: &FunctionNames) -> Value {
     let message = |content: Value| json!({"type": "message", "role": role, "content": [content]});
     match part {
         Part::Text { text } if role == Role::User => message(json!({"type": "input_text", "text": text})),
         Part::Text { text } => message(json!({"type": "output_text", "text": text})),
         Part::Image { url } => message(json!({"type": "input_image", "image_url": url})),
         Part::Call { id, name, input, .. } => {
+            let name = functions.tool_name(name);
             json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()})
         }
         Part::Result { id, output, .. } => {

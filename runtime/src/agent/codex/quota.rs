@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::tui::UNATTENDED;
-use super::{Codex, windows};
+use super::settings::UNATTENDED_TUI;
+use super::windows;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::quota::{Quota, Reply, UsageScreen};
 use crate::agent::tui::Invocation;
@@ -13,7 +13,9 @@ const READ: u64 = 2;
 /// JSON-RPC's code for a request that was understood, and failed.
 const INTERNAL_ERROR: i64 = -32603;
 
-impl Quota for Codex {
+pub(super) struct CodexQuota;
+
+impl Quota for CodexQuota {
     fn request(&self) -> (Invocation, String) {
         let client = json!({"name": "iop", "version": env!("CARGO_PKG_VERSION")});
         let line = json!({"id": INITIALIZE, "method": "initialize", "params": {"clientInfo": client}});
@@ -23,7 +25,10 @@ impl Quota for Codex {
     fn reply(&self, line: &str) -> Option<Reply> {
         let line = parse(line);
         // Its own requests count their ids from 0 too.
-        let id = line["id"].as_u64().filter(|_| line["method"].is_null())?;
+        if !line["method"].is_null() {
+            return None;
+        }
+        let id = line["id"].as_u64()?;
         let error = &line["error"];
         Some(match id {
             INITIALIZE if error.is_null() => Reply::Write(vec![
@@ -41,7 +46,7 @@ impl Quota for Codex {
 
     fn screen(&self) -> UsageScreen {
         UsageScreen {
-            invocation: Invocation::new(&UNATTENDED, &[]),
+            invocation: Invocation::new(&UNATTENDED_TUI, &[]),
             clear: "",
             command: "/status",
             leave: &[],

@@ -1,13 +1,18 @@
 //! The command line, files and thread of a headless Codex.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::functions::FunctionNames;
 use super::protocol::AppServer;
-use crate::agent::json;
-use crate::agent::{Launch, Need, Spec, tool_of};
-use crate::domain::{Approvals, ErrorKind, Failure};
+use super::sandbox;
+use super::settings::NO_BACKGROUND_WORK;
+use crate::agent::json::{self, Lenient};
+use crate::agent::launch::{Launch, Need, Spec, tool_of};
+use crate::domain::{Approvals, ErrorKind, Failure, Function};
+use crate::limits::PROMPT_BYTES_MAX;
 
 /// The settings that say which service and model to use. A private home gets these and no others.
 const SERVICE_SETTINGS: &[&str] = &[
@@ -26,7 +31,6 @@ const SERVICE_SETTINGS: &[&str] = &[
 
 const WITHOUT_TOOLS: &[&str] = &[
     "features.apps=false",
-    "features.goals=false",
     "features.image_generation=false",
     // With no tools, this sends the system prompt twice.
     "features.incremental_tools=false",
@@ -49,34 +53,63 @@ fn home(spec: &Spec) -> PathBuf {
     spec.own_folder("CODEX_HOME", ".codex")
 }
 
-/// The model catalog, which decides some tools, and then the owner's settings.
+/// The model catalog decides some tools, and when a history is compacted.
+fn catalog_need() -> Need {
+    Need::Printed(["debug", "models", "--bundled"].map(str::to_owned).into())
+}
+
+fn settings_need(spec: &Spec) -> Need {
+    Need::File(home(spec).join("config.toml"))
+}
+
+fn edits_catalog(spec: &Spec) -> bool {
+    !spec.builtin_tools || !spec.functions.is_empty()
+}
+
 pub(super) fn needs(spec: &Spec) -> Vec<Need> {
-    let catalog = Need::Printed(["debug", "models", "--bundled"].map(str::to_owned).into());
-    match (spec.builtin_tools, spec.functions.is_empty()) {
-        (true, true) => Vec::new(),
-        (true, false) => vec![catalog],
-        (false, _) => vec![catalog, Need::File(home(spec).join("config.toml"))],
+    let mut needs = Vec::from_iter(edits_catalog(spec).then(catalog_need));
+    if !spec.builtin_tools {
+        needs.push(settings_need(spec));
+    } else if spec.approvals != Approvals::Allow {
+        needs.extend(sandbox::needs(&spec.cwd));
     }
+    needs
 }
 
 pub(super) fn launch(spec: &Spec, found: &[Option<String>]) -> Result<Launch, Failure> {
-    let found = |index: usize| found.get(index).and_then(Option::as_deref);
-    let mut launch = Launch::new(AppServer::new(spec, thread(spec)));
+    let found: BTreeMap<Need, &str> = needs(spec)
+        .into_iter()
+        .zip(found)
+        .filter_map(|(need, text)| Some((need, text.as_deref()?)))
+        .collect();
+    let text_of = |need: Need| found.get(&need).copied().unwrap_or_default();
+    let protected = sandbox::needs(&spec.cwd).filter_map(|need| found.get(&need).copied());
+    let profiles = sandbox::settings(&spec.cwd, protected);
+    let functions = FunctionNames::new(&spec.functions);
+    let server = AppServer::new(spec, thread(spec, &functions), functions.clone(), !profiles.is_empty());
+
+    let mut launch = Launch::new(server);
     launch.add_args(&["app-server"]);
     // Otherwise a refused connection is retried for ever.
     set(&mut launch, "features.unbounded_connection_retries=false");
-    if !needs(spec).is_empty() {
-        let catalog =
-            launch.add_file(spec.scratch.join("models.json"), catalog(spec, found(0).unwrap_or_default())?);
-        set(&mut launch, &format!("model_catalog_json={}", toml::Value::from(catalog)));
+    for setting in NO_BACKGROUND_WORK.into_iter().chain(functions.settings()) {
+        set(&mut launch, setting);
+    }
+    if edits_catalog(spec) {
+        let catalog = catalog(spec, &functions, text_of(catalog_need()))?;
+        let path = launch.add_file(spec.scratch.join("models.json"), catalog);
+        set(&mut launch, &format!("model_catalog_json={}", toml::Value::from(path)));
+        // Otherwise the middle of a function's result is cut out past 10,000 tokens.
+        set(&mut launch, &format!("tool_output_token_limit={PROMPT_BYTES_MAX}"));
     }
     if !spec.builtin_tools {
-        remove_tools(&mut launch, spec, found(1).unwrap_or_default())?;
+        remove_tools(&mut launch, spec, text_of(settings_need(spec)))?;
     } else if spec.approvals != Approvals::Allow {
         // The sandbox lets commands write in /tmp and TMPDIR, so they get a TMPDIR of their own.
         set(&mut launch, "sandbox_workspace_write.exclude_slash_tmp=true");
         launch.add_file(spec.scratch.join("tmp/.keep"), "");
         launch.set_var("TMPDIR", spec.scratch.join("tmp").display().to_string());
+        profiles.iter().for_each(|setting| set(&mut launch, setting));
     }
     launch.add_args(&spec.args);
     Ok(launch)
@@ -87,7 +120,7 @@ fn set(launch: &mut Launch, setting: &str) {
 }
 
 /// The parameters of `thread/start` or `thread/resume`.
-fn thread(spec: &Spec) -> Value {
+fn thread(spec: &Spec, functions: &FunctionNames) -> Value {
     let (sandbox, policy) = match spec.approvals {
         _ if !spec.builtin_tools => ("read-only", "never"),
         Approvals::Edits | Approvals::Ask => ("workspace-write", "on-request"),
@@ -109,13 +142,18 @@ fn thread(spec: &Spec) -> Value {
     }
     thread["ephemeral"] = (!spec.conversation).into();
     if !spec.functions.is_empty() {
-        thread["dynamicTools"] = spec.functions.iter().map(tool_of).collect();
+        let tool = |function: &Function| {
+            let mut tool = tool_of(function);
+            tool["name"] = functions.tool_name(&function.name).into();
+            tool
+        };
+        thread["dynamicTools"] = spec.functions.iter().map(tool).collect();
         thread["experimentalRawEvents"] = true.into();
     }
     thread
 }
 
-fn catalog(spec: &Spec, printed: &str) -> Result<String, Failure> {
+fn catalog(spec: &Spec, functions: &FunctionNames, printed: &str) -> Result<String, Failure> {
     let mut catalog = json::parse(printed);
     let Some(models) = catalog.get_mut("models").and_then(Value::as_array_mut) else {
         let message = "`codex debug models --bundled` printed no catalog, so Codex's tools cannot be set; run `iop doctor` on the node";
@@ -124,16 +162,31 @@ fn catalog(spec: &Spec, printed: &str) -> Result<String, Failure> {
     for model in models.iter_mut().filter(|model| model.is_object()) {
         // In its code mode a model reaches all tools through a script, the caller's functions too.
         model["tool_mode"] = Value::Null;
+        let keeps = |tool: &str| spec.builtin_tools && !functions.contains(tool);
+        let experimental = model["experimental_supported_tools"].items().iter();
+        model["experimental_supported_tools"] =
+            experimental.filter(|tool| keeps(tool.text())).cloned().collect();
+        if !keeps("apply_patch") {
+            model["apply_patch_tool_type"] = Value::Null;
+        }
+        if functions.contains("tool_search") {
+            model["supports_search_tool"] = false.into();
+        }
         if !spec.builtin_tools {
             model["multi_agent_version"] = Value::Null;
-            model["apply_patch_tool_type"] = Value::Null;
-            model["experimental_supported_tools"] = json!([]);
+        }
+        if spec.caller_keeps_history() {
+            // With no known window Codex never compacts, and the API says what is too long.
+            for key in ["context_window", "max_context_window", "auto_compact_token_limit"] {
+                model[key] = Value::Null;
+            }
         }
     }
     Ok(catalog.to_string())
 }
 
-/// No flag keeps out the owner's MCP servers, skills and AGENTS.md, so Codex gets a home without them.
+/// No flag keeps out the owner's MCP servers, skills and AGENTS.md, so Codex gets a `CODEX_HOME`
+/// without them. `HOME` stays, since a version manager's shim finds the real Codex under it.
 fn remove_tools(launch: &mut Launch, spec: &Spec, settings: &str) -> Result<(), Failure> {
     let mut settings: toml::Table = settings.parse().map_err(|error: toml::de::Error| {
         let path = home(spec).join("config.toml");
@@ -144,9 +197,7 @@ fn remove_tools(launch: &mut Launch, spec: &Spec, settings: &str) -> Result<(), 
     launch.add_file(private.join("config.toml"), settings.to_string());
     // A refreshed token is written through the link, so the owner's login stays valid.
     launch.links.extend(["auth.json", ".env"].map(|name| (home(spec).join(name), private.join(name))));
-    for variable in ["HOME", "CODEX_HOME"] {
-        launch.set_var(variable, private.display().to_string());
-    }
+    launch.set_var("CODEX_HOME", private.display().to_string());
     WITHOUT_TOOLS.iter().for_each(|setting| set(launch, setting));
     launch.hide_repository(spec);
     Ok(())

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Codex;
+use super::settings::{NO_BACKGROUND_WORK, UNATTENDED_TUI};
 use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
 use crate::agent::tui::{Hook, Invocation, Looks, Tui, TuiSpec, padded, shell_word};
@@ -12,11 +12,9 @@ use crate::domain::{Approvals, Failure};
 static LOOKS: Looks =
     Looks { ready: &["OpenAI Codex"], bullets: &['•'], trailers: &["Worked for "], hooks_errors: false };
 
-/// Its offer to update is a dialog, and its shared server would run commands outside iop's reach.
-pub(super) const UNATTENDED: [&str; 4] =
-    ["-c", "check_for_update_on_startup=false", "-c", "features.daemon_auto_start=false"];
+pub(super) struct CodexTui;
 
-impl Tui for Codex {
+impl Tui for CodexTui {
     fn looks(&self) -> &'static Looks {
         &LOOKS
     }
@@ -39,7 +37,8 @@ impl Tui for Codex {
         ];
         let model = spec.model.map(|model| format!("model={}", json!(model)));
         let mut args = vec!["--no-alt-screen"];
-        args.extend(UNATTENDED);
+        args.extend(UNATTENDED_TUI);
+        args.extend(NO_BACKGROUND_WORK.into_iter().flat_map(|setting| ["-c", setting]));
         args.extend(settings.iter().chain(&model).flat_map(|setting| ["-c", setting]));
         Invocation::new(&args, &[])
     }

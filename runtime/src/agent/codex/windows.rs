@@ -10,7 +10,7 @@ pub(super) fn of_rate_limits(limits: &Value) -> Vec<Window> {
     // A limit other than the plan's own counts for the one model that it names.
     let is_general = limits["limitId"].as_str().is_none_or(|id| id == "codex");
     let names = ["normalModelSlug", "limitName", "limitId"];
-    let model = names.iter().find_map(|key| limits[key].as_str()).filter(|_| !is_general);
+    let model = if is_general { None } else { names.iter().find_map(|key| limits[key].as_str()) };
     let window = |slot: &Value| {
         let minutes = slot["windowDurationMins"].as_u64().and_then(|minutes| u32::try_from(minutes).ok());
         Some(Window {
