@@ -86,6 +86,10 @@ impl Placed<'_> {
         self
     }
 
+    fn on_node(self, node: usize) -> Self {
+        self.with(|order| order.node = Some(node))
+    }
+
     fn in_conversation(self) -> Self {
         self.with(|order| order.conversation = Some(0))
     }

@@ -1,6 +1,7 @@
 //! The scenarios themselves.
 
 use iop::domain::ErrorKind::*;
+use iop_fake_clis::Script;
 
 use super::{Scenario, Story, seconds};
 use crate::plan::Agent::*;
@@ -191,4 +192,73 @@ scenarios! {
         story.at(2.0, Headless(Cline), Command).runs_its_command(false).completes();
         story.passes_through("approval expired");
     }
+
+    fn an_allow_that_crosses_the_expiry_is_reported_as_a_denial(story) {
+        story.plan.tick = seconds(0.1);
+        story.plan.seed = 2;
+        story.node([Tui(Claude)]);
+        story.at(3.0, Tui(Claude), Command).answered_after(3.5, true).runs_its_command(false).completes();
+        story.passes_through("approval expired");
+    }
+
+    fn a_refused_turn_is_not_in_the_history_of_its_second_attempt(story) {
+        story.node([Warm(Claude)]).max_runs = 1;
+        story.node([Warm(Claude)]);
+        story.at(4.0, Warm(Claude), Endless).on_node(0).cancelled_after(12.0).fails_as(Cancelled);
+        story.during(5.0..9.0, Node(1), SpentQuota(Warm(Claude)));
+        story.at(7.0, Warm(Claude), Quick).in_conversation().runs_on(1).completes();
+        story.at(18.0, Warm(Claude), Quick).in_conversation().completes();
+    }
+
+    fn a_node_that_stops_while_a_warm_process_starts_ends_it(story) {
+        story.node([Warm(Claude)]).script = hard_to_stop();
+        story.during(0.3..3.0, Node(0), Restart);
+        story.at(4.0, Warm(Claude), Quick).completes();
+    }
+
+    fn a_node_that_stops_while_a_tui_starts_ends_it(story) {
+        story.node([Tui(Claude)]).script.ignore_signals = true;
+        story.during(0.0..3.0, Node(0), Flawed(Flaw::SlowStart));
+        story.during(2.0..4.0, Node(0), Restart);
+        story.at(5.0, Tui(Claude), Quick).completes();
+    }
+
+    fn a_node_that_stops_during_a_probe_ends_its_process(story) {
+        story.node([Lines(Codex)]).script = hard_to_stop();
+        story.plan.probes.push(seconds(4.0));
+        story.during(4.6..6.0, Node(0), Restart);
+    }
+
+    fn a_probe_that_outlasts_its_client_is_no_idle_process(story) {
+        story.node([Lines(Codex), Headless(Codex)]).max_idle = 1;
+        story.during(1.0..4.0, Node(0), Flawed(Flaw::UsageNeverLoads));
+        story.plan.probes.push(seconds(2.0));
+        story.during(2.5..2.5, Clients, Reset);
+    }
+
+    fn a_cancel_crosses_the_refusal_of_a_warm_process(story) {
+        cancel_crosses_refusal(story, Warm(Codex));
+    }
+
+    fn a_cancel_crosses_the_refusal_of_a_one_shot(story) {
+        cancel_crosses_refusal(story, Lines(Opencode));
+    }
+
+    fn a_cancel_crosses_the_refusal_of_a_new_process(story) {
+        cancel_crosses_refusal(story, CLAUDE);
+    }
+}
+
+/// The cancel is stored while the refusal for quota is on its way, so the run may not move.
+fn cancel_crosses_refusal(story: &mut Story, profile: Profile) {
+    story.node([profile]);
+    story.node([profile]);
+    story.during(0.0..20.0, Node(0), SpentQuota(profile));
+    story.during(3.0..10.0, Node(0), Delay(seconds(1.4)));
+    story.at(4.0, profile, Endless).cancelled_after(1.0).runs_on(0).fails_as(Cancelled);
+}
+
+/// For its first second it notices neither SIGTERM nor the end of its input.
+fn hard_to_stop() -> Script {
+    Script { start_delay_ms: 1000, ignore_signals: true, ..Script::default() }
 }
