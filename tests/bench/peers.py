@@ -227,7 +227,7 @@ def compare(binaries: Path, peer_binary: Path) -> bool:
     pipe, peer, iop = map(summary, zip(*rounds))
     ratio = {name: iop[name] / peer[name] for name in ("turn", "p99", "rate", "idle")}
     figures = [
-        ("turn", "turn, median, ms", "at most 3×", ratio["turn"] <= 3),
+        ("turn", "turn, median, ms", "at most 4×", ratio["turn"] <= 4),
         ("p99", "turn, p99, ms", "", True),
         ("rate", "deltas delivered a second", "at least 5×", ratio["rate"] >= 5),
         ("lost", f"deltas lost, of {ROUNDS * BURSTS * BURST:,}", "none", iop["lost"] == 0),

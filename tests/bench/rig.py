@@ -105,7 +105,7 @@ class Fleet:
         def answers() -> bool:
             self.http = http.client.HTTPConnection("127.0.0.1", self.api_port, timeout=STALL_S)
             try:
-                return bool(self.call("GET", "/v1/runs?limit=1"))
+                return bool(self.call("GET", "/v1/runs?limit=0"))
             except ConnectionError:
                 return False
 
@@ -122,10 +122,14 @@ class Fleet:
     def wait_online(self) -> None:
         wait_for(lambda: all(node["online"] for node in self.call("GET", "/v1/nodes")["nodes"]))
 
-    def request(self, method: str, path: str, body: Json | None, accept: str) -> http.client.HTTPResponse:
+    def send(self, method: str, path: str, body: Json | None, accept: str) -> http.client.HTTPResponse:
         headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Accept": accept}
-        self.http.request(method, path, body and json.dumps(body).encode(), headers)
-        response = self.http.getresponse()
+        payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        self.http.request(method, path, payload, headers)
+        return self.http.getresponse()
+
+    def request(self, method: str, path: str, body: Json | None, accept: str) -> http.client.HTTPResponse:
+        response = self.send(method, path, body, accept)
         if response.status >= 300:
             raise RuntimeError(f"HTTP {response.status}: {response.read().decode()}")
         return response
