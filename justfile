@@ -19,6 +19,14 @@ limits:
 smoke:
     tests/smoke
 
+# Test today's edge with the first release's node, and the other way round
+compat:
+    tests/compat
+
+# Check that the crate compiles for macOS (on Linux, with micromamba)
+macos:
+    .ci/macos
+
 # Simulate scenarios and a batch of seeds; `--seeds N` sets its size, `--seed S` replays one
 sim *ARGS:
     cargo run --quiet --locked --profile sim -p iop-sim -- {{ARGS}}
@@ -32,6 +40,6 @@ contract *FILTER:
     tests/clis/install
     tests/clis/contract {{FILTER}}
 
-# Measure iop beside a peer and a bare pipe, and how it grows (needs root)
+# Measure iop beside a peer and a bare pipe, how it grows, and its peak memory (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}
