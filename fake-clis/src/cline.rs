@@ -7,7 +7,7 @@ use crate::conversation::Conversation;
 use crate::flags::{Flags, Parser, Usage};
 use crate::input::Input;
 use crate::json::{items, merged, text};
-use crate::model::{Call, INPUT_TOKENS, OUTPUT_TOKENS, Step, Turn, Verdict};
+use crate::model::{Call, Failure, INPUT_TOKENS, OUTPUT_TOKENS, Step, Turn, Verdict};
 use crate::process::{Ended, Process};
 use crate::rpc::error;
 use crate::{Login, Request, Role};
@@ -63,7 +63,10 @@ pub async fn run(process: &mut Process, input: &mut Input) -> Ended {
 fn tool_use(process: &Process, call: &Call) -> (&'static str, Value) {
     match call {
         Call::Edit(path) => ("editor", json!({"path": process.cwd.join(path), "new_text": "edited\n"})),
-        _ => ("run_commands", json!({"commands": [call.subject()]})),
+        _ => match call.subject().strip_prefix("read ") {
+            Some(path) => ("read_files", json!({"files": [{"path": process.cwd.join(path)}]})),
+            None => ("run_commands", json!({"commands": [call.subject()]})),
+        },
     }
 }
 
@@ -234,6 +237,16 @@ impl Dialect for Cline {
     fn call_fields(&self, process: &Process, call: &Call) -> Value {
         let (name, input) = tool_use(process, call);
         json!({"title": format!("{name}: {}", call.subject()), "rawInput": input})
+    }
+
+    fn error(&self, failure: Failure) -> Value {
+        let message = match failure {
+            Failure::Overflow => {
+                "The request exceeds the model's context window and there is no conversation history to compact"
+            }
+            _ => failure.message(),
+        };
+        error(-32603, format!("Internal error: {message}"))
     }
 
     fn output_fields(&self, call: &Call, output: &str) -> Value {

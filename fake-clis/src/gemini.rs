@@ -85,6 +85,9 @@ fn tool_use(process: &Process, call: &Call) -> (&'static str, Value) {
 fn describe(failure: Failure) -> &'static str {
     match (failure, failure.status()) {
         (Failure::Spent { .. }, _) => "You have exhausted your daily quota on this model.",
+        (Failure::Overflow, _) => {
+            "The input token count (2000000) exceeds the maximum number of tokens allowed (1048576)."
+        }
         (_, 401) => "Request had invalid authentication credentials.",
         (_, 429) => "Rate limit exceeded. Try again later.",
         (_, 503 | 529) => "The model is overloaded.",

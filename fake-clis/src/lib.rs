@@ -35,6 +35,8 @@
 //! | `[[gate PATH]]` | stops in the middle until that file exists. May be given several times, spread evenly |
 //! | `[[tool CMD]]` | a shell call, then `done:ran CMD` (`done:X` for `echo X`), or [`DENIED`] |
 //! | `[[edit PATH]]` | a file write, then `done:edited PATH`, or [`DENIED`] |
+//! | `[[tool read PATH]]` | on Cline, a call of its tool that reads files |
+//! | `[[cached]]` | on Gemini CLI and opencode, most input tokens come from the cache |
 //! | `[[call F ARGS]]` | a call of the caller's function F, then `done:<its result>`; or `not offered:F` |
 //! | `[[http CODE]]` | that API error. On a subscription of Claude Code or Codex, 429 is a spent quota |
 //! | `[[overflow]]` | the API refuses the prompt as too long |
@@ -79,7 +81,7 @@ mod witness;
 mod world;
 
 pub use markers::{DENIED, answer};
-pub use script::{Login, Script, ToolsAnyway, UsageScreen};
+pub use script::{AcpScript, Login, Script, ToolsAnyway, UsageScreen};
 pub use witness::{Entry, Message, Record, Request, Role};
 pub use world::{Invocation, Size, World};
 

@@ -156,6 +156,7 @@ impl Dialect for Opencode {
     const MESSAGE_IDS: bool = true;
     const INPUT_COMES_LATE: bool = true;
     const CANCEL_WAITS: bool = false;
+    const COUNTS_CACHED_APART: bool = true;
 
     fn request(&self, process: &Process, conversation: &Conversation) -> Request {
         let own = process
@@ -214,7 +215,12 @@ impl Dialect for Opencode {
 
     fn error(&self, failure: Failure) -> Value {
         let data = json!({"service": "session", "errorName": "APIError"});
-        json!({"code": -32603, "message": format!("Internal error: {}", failure.message()), "data": data})
+        let message = if failure == Failure::Overflow && self.config["compaction"]["auto"] != false {
+            "Session too large to compact - context exceeds model limit even after stripping media"
+        } else {
+            failure.message()
+        };
+        json!({"code": -32603, "message": format!("Internal error: {message}"), "data": data})
     }
 
     /// The last request only.

@@ -45,6 +45,22 @@ pub struct Script {
     /// For the binary: the quota is spent while this file exists. It may hold the reset in Unix seconds,
     /// which is otherwise an hour ahead.
     pub spent_file: Option<PathBuf>,
+
+    pub acp: AcpScript,
+}
+
+/// What an ACP agent may do by the protocol, though none of the known ones does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AcpScript {
+    /// It offers these, and opens a session only after `authenticate` with the one named `works`.
+    pub auth_methods: Vec<String>,
+    /// Default: 1.
+    pub protocol_version: Option<u64>,
+    /// Its options are `allow_always` and `reject_always`.
+    pub only_always: bool,
+    /// After each piece of text it reports another session's text and tool call.
+    pub other_session: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,6 +32,8 @@ pub trait Dialect: Send + Sync {
     const INPUT_COMES_LATE: bool = false;
     /// Whether a cancel waits for the answer to an open permission request.
     const CANCEL_WAITS: bool = true;
+    /// Whether cached tokens are left out of `inputTokens`.
+    const COUNTS_CACHED_APART: bool = false;
 
     fn request(&self, process: &Process, conversation: &Conversation) -> Request;
 
@@ -91,9 +93,16 @@ pub trait Dialect: Send + Sync {
     }
 }
 
-pub fn usage(requests: u64) -> Value {
+pub fn usage<D: Dialect>(requests: u64, is_cached: bool) -> Value {
     let (input, output) = (requests * INPUT_TOKENS, requests * OUTPUT_TOKENS);
-    json!({"inputTokens": input, "outputTokens": output, "totalTokens": input + output})
+    let mut usage = json!({"inputTokens": input, "outputTokens": output, "totalTokens": input + output});
+    if is_cached {
+        usage["cachedReadTokens"] = json!(input - 1);
+        if D::COUNTS_CACHED_APART {
+            usage["inputTokens"] = json!(1);
+        }
+    }
+    usage
 }
 
 /// Asks before every tool call.

@@ -10,11 +10,13 @@ pub use self::dialect::{Dialect, OnBroken};
 use crate::conversation::Conversation;
 use crate::input::Input;
 use crate::json::{content_text, merged, text};
+use crate::markers::Markers;
 use crate::model::{Call, Step, Turn, Verdict};
 use crate::process::{Ended, Process, Stop};
 use crate::rpc::{Incoming, Rpc, error};
 use crate::{Record, Role};
 
+const AUTH_REQUIRED: i64 = -32000;
 const INVALID_PARAMS: i64 = -32602;
 
 struct Agent<'a, D> {
@@ -23,11 +25,12 @@ struct Agent<'a, D> {
     dialect: D,
     rpc: Rpc,
     session: Conversation,
+    is_authenticated: bool,
     /// The id and text of a prompt that has yet to be started.
     prompt: Option<(Value, String)>,
 }
 
-enum Heard {
+enum Received {
     /// A cancel, or another prompt.
     Interrupt,
     Reply {
@@ -48,15 +51,16 @@ pub async fn run_plain(process: &mut Process, input: &mut Input) -> Ended {
 
 pub async fn run(process: &mut Process, input: &mut Input, dialect: impl Dialect) -> Ended {
     let rpc = Rpc::new(json!({"jsonrpc": "2.0"}));
-    let mut agent =
-        Agent { process, input, dialect, rpc, session: Conversation::new(String::new()), prompt: None };
+    let is_authenticated = process.script.acp.auth_methods.is_empty();
+    let session = Conversation::new(String::new());
+    let mut agent = Agent { process, input, dialect, rpc, session, is_authenticated, prompt: None };
     loop {
         if let Some((id, prompt)) = agent.prompt.take() {
             let outcome = agent.turn(prompt).await?;
             agent.rpc.reply(agent.process, &id, outcome);
         } else {
             let line = agent.process.idle(agent.input.line()).await?;
-            agent.hear(line)?;
+            agent.receive(line)?;
         }
     }
 }
@@ -67,34 +71,49 @@ fn chunk(kind: &str, text: &str) -> Value {
 
 impl<D: Dialect> Agent<'_, D> {
     /// The end of stdin ends the process at once, also during a turn.
-    fn hear(&mut self, line: Option<String>) -> Result<Heard, Stop> {
+    fn receive(&mut self, line: Option<String>) -> Result<Received, Stop> {
         let (id, method, params) = match Incoming::parse(&line.ok_or(Stop::Exit(0))?) {
             Incoming::Call { id, method, params } => (id, method, params),
-            Incoming::Reply { id, result } => return Ok(Heard::Reply { id, result }),
-            Incoming::Junk => return Ok(Heard::Nothing),
+            Incoming::Reply { id, result } => return Ok(Received::Reply { id, result }),
+            Incoming::Junk => return Ok(Received::Nothing),
         };
         let outcome = match method.as_str() {
-            "initialize" if params["protocolVersion"].is_u64() => Ok(json!({
-                "protocolVersion": 1, "authMethods": [], "agentCapabilities": {"loadSession": true},
-                "agentInfo": {"name": D::INFO.0, "version": D::INFO.1},
-            })),
+            "initialize" if params["protocolVersion"].is_u64() => Ok(self.introduction()),
             "initialize" => Err(error(INVALID_PARAMS, "Invalid params")),
+            "authenticate" if params["methodId"] == "works" => {
+                self.is_authenticated = true;
+                Ok(json!({}))
+            }
+            "authenticate" => Err(error(-32603, "Internal error: the login failed")),
+            "session/new" | "session/load" if !self.is_authenticated => {
+                Err(error(AUTH_REQUIRED, "Authentication required"))
+            }
             "session/new" | "session/load" => self.open(&params, method == "session/load"),
             _ if method.starts_with("session/") && params["sessionId"] != *self.session.id => {
                 Err(error(INVALID_PARAMS, format!("Session not found: {}", params["sessionId"])))
             }
             "session/prompt" => {
                 self.prompt = Some((id, content_text(&params["prompt"])));
-                return Ok(Heard::Interrupt);
+                return Ok(Received::Interrupt);
             }
-            "session/cancel" => return Ok(Heard::Interrupt),
+            "session/cancel" => return Ok(Received::Interrupt),
             "session/set_mode" => self.set("mode", &params["modeId"]),
             "session/set_model" => self.set("model", &params["modelId"]),
             "session/set_config_option" => self.set(text(&params["configId"]), &params["value"]),
             _ => Err(error(-32601, format!("\"Method not found\": {method}"))),
         };
         self.rpc.reply(self.process, &id, outcome);
-        Ok(Heard::Nothing)
+        Ok(Received::Nothing)
+    }
+
+    /// The result of `initialize`.
+    fn introduction(&self) -> Value {
+        let script = &self.process.script.acp;
+        let methods: Value = script.auth_methods.iter().map(|id| json!({"id": id, "name": id})).collect();
+        json!({
+            "protocolVersion": script.protocol_version.unwrap_or(1), "authMethods": methods,
+            "agentCapabilities": {"loadSession": true}, "agentInfo": {"name": D::INFO.0, "version": D::INFO.1},
+        })
     }
 
     fn set(&mut self, name: &str, value: &Value) -> Result<Value, Value> {
@@ -144,6 +163,14 @@ impl<D: Dialect> Agent<'_, D> {
         self.process.print(&Self::update_line(&self.rpc, &self.session, update));
     }
 
+    fn report_other_session(&mut self) {
+        let call = json!({"sessionUpdate": "tool_call", "toolCallId": self.process.id("call_"), "status": "completed"});
+        for update in [chunk("agent_message_chunk", "another session's text"), call] {
+            let params = json!({"sessionId": "another", "update": update});
+            self.process.print(&self.rpc.notification("session/update", params));
+        }
+    }
+
     async fn turn(&mut self, prompt: String) -> Result<Result<Value, Value>, Stop> {
         if self.dialect.is_command(&prompt) {
             self.process.witness(Record::SlashCommand { command: prompt });
@@ -170,8 +197,8 @@ impl<D: Dialect> Agent<'_, D> {
         loop {
             let step = tokio::select! {
                 biased;
-                line = self.input.line() => match self.hear(line)? {
-                    Heard::Interrupt => return Ok(None),
+                line = self.input.line() => match self.receive(line)? {
+                    Received::Interrupt => return Ok(None),
                     _ => continue,
                 },
                 step = turn.next(self.process) => step?,
@@ -182,6 +209,9 @@ impl<D: Dialect> Agent<'_, D> {
                     let chunk =
                         Self::message_chunk("agent_message_chunk", &text, self.session.messages.len());
                     self.update(merged(chunk, mark.take()));
+                    if self.process.script.acp.other_session {
+                        self.report_other_session();
+                    }
                 }
                 Step::Broken => match D::ON_BROKEN {
                     OnBroken::Reset => {
@@ -209,8 +239,11 @@ impl<D: Dialect> Agent<'_, D> {
                 }
             }
         }
-        let usage =
-            self.dialect.counted(turn.requests).map(|requests| json!({"usage": dialect::usage(requests)}));
+        let is_cached = Markers(&turn.prompt).has("cached");
+        let usage = self
+            .dialect
+            .counted(turn.requests)
+            .map(|requests| json!({"usage": dialect::usage::<D>(requests, is_cached)}));
         if usage.is_some() {
             self.update(json!({"sessionUpdate": "usage_update", "used": 15, "size": 128_000}));
         }
@@ -251,21 +284,26 @@ impl<D: Dialect> Agent<'_, D> {
     }
 
     async fn ask(&mut self, call: Value) -> Result<Option<bool>, Stop> {
-        let kinds = D::OPTIONS.into_iter().zip(["allow_once", "allow_always", "reject_once"]);
+        let [once, always, reject] = D::OPTIONS;
+        let kinds = if self.process.script.acp.only_always {
+            vec![(always, "allow_always"), (reject, "reject_always")]
+        } else {
+            vec![(once, "allow_once"), (always, "allow_always"), (reject, "reject_once")]
+        };
         let options: Vec<_> =
-            kinds.map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind})).collect();
+            kinds.into_iter().map(|(id, kind)| json!({"optionId": id, "name": id, "kind": kind})).collect();
         let params = json!({"sessionId": self.session.id, "toolCall": call, "options": options});
         let asked = self.rpc.request(self.process, "session/request_permission", params);
         let mut interrupted = false;
         while !interrupted || D::CANCEL_WAITS {
             let line = self.process.idle(self.input.line()).await?;
-            match self.hear(line)? {
-                Heard::Reply { id, result } if id == asked => {
-                    let allowed = D::OPTIONS[..2].contains(&text(&result["outcome"]["optionId"]));
+            match self.receive(line)? {
+                Received::Reply { id, result } if id == asked => {
+                    let allowed = [once, always].contains(&text(&result["outcome"]["optionId"]));
                     self.process.witness(Record::Permission { allowed });
                     return Ok((!interrupted).then_some(allowed));
                 }
-                Heard::Interrupt => interrupted = true,
+                Received::Interrupt => interrupted = true,
                 _ => {}
             }
         }

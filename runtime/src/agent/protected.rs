@@ -21,6 +21,7 @@ pub const PROTECTED: &[&str] = &[
     ".cline",
     ".clinerules/hooks",
     "cline/hooks",
+    "cline/plugins",
     ".bash_profile",
     ".bashrc",
     ".profile",

@@ -51,6 +51,8 @@ pub struct Permission {
     pub input: Value,
     /// The files that it would change, where it is an edit and no more. Otherwise empty.
     pub edits: Vec<String>,
+    /// Present where the call only reads: the files that it names, which for a search are none.
+    pub reads: Option<Vec<String>>,
 }
 
 /// Turns lines into outputs. Unknown lines and fields are skipped.

@@ -96,7 +96,13 @@ async fn printed(host: &Host, command: &Command, args: &[&str]) -> Result<String
         let mut process =
             host.spawner.spawn(command).await.map_err(|error| format!("did not start: {error}"))?;
         drop(process.stdin);
-        match tokio::join!(read(process.stdout), read(process.stderr), process.control.exit()) {
+        let exit = async {
+            let exit = process.control.exit().await;
+            // A helper that it left running would keep the pipes open.
+            process.control.end().await;
+            exit
+        };
+        match tokio::join!(read(process.stdout), read(process.stderr), exit) {
             (stdout, stderr, exit) if exit.success() => Ok(stdout + "\n" + &stderr),
             (_, stderr, exit) => Err(format!("{exit}: {}", text::clip(&stderr, 200))),
         }

@@ -1,5 +1,6 @@
 //! iop's built binaries, from outside. Run these with `--workspace`, which builds the binaries.
 
+mod acp;
 mod agent_runs;
 mod approvals;
 mod broken_accounts;
@@ -21,6 +22,7 @@ mod leftovers;
 mod limits;
 mod long_texts;
 mod node_faults;
+mod mixed_versions;
 mod on_terminal;
 mod one_shot;
 mod parity;
@@ -31,6 +33,7 @@ mod programs;
 mod provider;
 mod provider_dialects;
 mod recovery;
+mod released_library;
 mod released_stores;
 mod routes;
 mod routing;

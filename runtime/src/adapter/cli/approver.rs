@@ -30,12 +30,12 @@ impl<R> Approver<R> {
         Self { policy, open: BTreeMap::new(), raised: 0 }
     }
 
-    /// A denial is explained in a `notice`. `stays_in_folder` means that the request only touches
+    /// A denial is explained in a `notice`. `is_harmless` means that the request only touches
     /// ordinary files inside the working folder, which every policy allows.
-    pub async fn rule(&mut self, tool: &str, stays_in_folder: bool, sink: &mut Sink) -> Ruling {
+    pub async fn rule(&mut self, tool: &str, is_harmless: bool, sink: &mut Sink) -> Ruling {
         let why = match self.policy {
             Approvals::Allow => return Ruling::Allow,
-            _ if stays_in_folder => return Ruling::Allow,
+            _ if is_harmless => return Ruling::Allow,
             Approvals::Ask if self.open.len() < OPEN_APPROVALS_MAX => return Ruling::Ask,
             Approvals::Ask => format!("{OPEN_APPROVALS_MAX} approvals of this run are waiting already"),
             Approvals::Edits => {

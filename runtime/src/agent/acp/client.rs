@@ -1,39 +1,47 @@
 //! The client's side of ACP: JSON-RPC, with one request of its own open at a time.
 
-use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::turn::{Chunk, ChunkLine, ReadBack, Turn};
-use super::{Dialect, tools};
+use super::auth::Authentication;
+use super::dialect::Dialect;
+use super::permissions::{self, OpenRequests, Options};
+use super::tools;
+use super::turn::{ChunkLine, ChunkParams, ReadBack, Turn};
 use crate::agent::json::{self, Lenient};
-use crate::agent::{Emitter, Output, Permission, Protocol, Spec, errors, history};
-use crate::domain::{ErrorKind, Failure, Message, Outcome};
+use crate::agent::launch::Spec;
+use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
+use crate::agent::{errors, history};
+use crate::domain::{Approvals, ErrorKind, Failure, Message, Outcome};
 
+const PROTOCOL_VERSION: u64 = 1;
 const AUTH_REQUIRED: i64 = -32000;
 const METHOD_NOT_FOUND: i64 = -32601;
 
 pub(in crate::agent) struct Client {
     dialect: &'static dyn Dialect,
     cwd: PathBuf,
+    approvals: Approvals,
+    /// Absent for an agent that is logged in to by other means.
+    authentication: Option<Authentication>,
     /// Known from the start when resuming.
     session: Option<String>,
-    session_told: bool,
+    session_reported: bool,
     /// A model that is still to be chosen.
     model: Option<String>,
     /// A system prompt that is still to be sent, with the first prompt.
     system: Option<String>,
     state: State,
     request_id: u64,
-    /// The open permission requests, by their id as JSON, with the options on offer.
-    permissions: BTreeMap<String, Value>,
+    permissions: OpenRequests,
 }
 
 /// What the open request is for.
 enum State {
     Initializing,
+    Authenticating,
     Opening,
     ChoosingModel,
     Idle,
@@ -46,24 +54,32 @@ impl Client {
         Self {
             dialect,
             cwd: spec.cwd.clone(),
+            approvals: spec.approvals,
+            authentication: None,
             session: spec.resume.clone(),
-            session_told: false,
+            session_reported: false,
             model: None,
             system: None,
             state: State::Idle,
             request_id: 0,
-            permissions: BTreeMap::new(),
+            permissions: OpenRequests::default(),
         }
     }
 
     /// For an agent whose command line cannot name the model.
-    pub fn choosing_model(self, spec: &Spec) -> Self {
+    pub fn with_model_request(self, spec: &Spec) -> Self {
         Self { model: spec.model.clone(), ..self }
     }
 
     /// For an agent with no way to take a system prompt, for which ACP has no place either.
-    pub fn introducing_system(self, spec: &Spec) -> Self {
-        Self { system: spec.system.clone().filter(|_| spec.resume.is_none()), ..self }
+    pub fn with_system_in_prompt(self, spec: &Spec) -> Self {
+        // A resumed session has it in its history.
+        Self { system: if spec.resume.is_none() { spec.system.clone() } else { None }, ..self }
+    }
+
+    /// For an agent that may want `authenticate` before it opens a session.
+    pub fn with_authentication(self, spec: &Spec) -> Self {
+        Self { authentication: Some(Authentication::new(spec)), ..self }
     }
 
     fn request(&mut self, state: State, method: &str, params: Value, out: &mut Vec<Output>) {
@@ -88,28 +104,61 @@ impl Client {
         match (std::mem::replace(&mut self.state, State::Idle), error) {
             (State::Idle, _) => {}
             (State::ReadingBack(read), _) => self.end(Ok(read.completion), out),
-            (State::Opening, Some(error)) if resuming && error["code"] != AUTH_REQUIRED => {
+            (State::Opening, Some(error)) if error["code"] == AUTH_REQUIRED => self.authenticate(error, out),
+            (State::Opening, Some(error)) if resuming => {
                 self.end(Err(errors::cannot_resume(&self.failure(error).message)), out);
             }
+            (State::Authenticating, Some(error)) => self.end(Err(self.login_failure(error)), out),
             (_, Some(error)) => self.end(Err(self.failure(error)), out),
-            (State::Initializing, None) if resuming && result["agentCapabilities"]["loadSession"] != true => {
-                self.end(
-                    Err(errors::cannot_resume("its process has ended, and this agent keeps no history")),
-                    out,
-                );
-            }
-            (State::Initializing, None) => self.open_session(State::Opening, out),
+            (State::Initializing, None) => self.initialized(result, out),
+            (State::Authenticating, None) => self.open_session(State::Opening, out),
             (State::Opening, None) => self.opened(result, out),
             (State::ChoosingModel, None) => out.push(Output::Ready),
             (State::Prompting(mut turn), None) => {
                 let outcome = turn.outcome(self.dialect, result);
                 if outcome.is_ok() {
-                    self.tell_session(out);
+                    self.report_session(out);
                 }
                 match outcome.as_ref().ok().and_then(|completion| turn.read_back(self.dialect, completion)) {
                     Some(read) => self.open_session(State::ReadingBack(read), out),
                     None => self.end(outcome, out),
                 }
+            }
+        }
+    }
+
+    fn initialized(&mut self, result: &Value, out: &mut Vec<Output>) {
+        // An agent that lacks our version names its own latest, and the client is then to leave.
+        let version = &result["protocolVersion"];
+        if !version.is_null() && *version != PROTOCOL_VERSION {
+            let message = format!(
+                "the agent speaks version {version} of ACP, and iop only version {PROTOCOL_VERSION}; \
+                 install another release of the agent, or update iop"
+            );
+            return self.end(Err(Failure::new(ErrorKind::Unsupported, message)), out);
+        }
+        if self.session.is_some() && result["agentCapabilities"]["loadSession"] != true {
+            let cause = "its process has ended, and this agent keeps no history";
+            return self.end(Err(errors::cannot_resume(cause)), out);
+        }
+        if let Some(authentication) = &mut self.authentication {
+            authentication.read_offer(result);
+        }
+        self.open_session(State::Opening, out);
+    }
+
+    /// `refusal` is the error with which the agent would not open a session.
+    fn authenticate(&mut self, refusal: &Value, out: &mut Vec<Output>) {
+        match self.authentication.as_mut().and_then(Authentication::take_method) {
+            Some(method) => {
+                self.request(State::Authenticating, "authenticate", json!({"methodId": method}), out)
+            }
+            None => {
+                let mut failure = self.login_failure(refusal);
+                if let Some(advice) = self.authentication.as_ref().and_then(Authentication::advice) {
+                    failure.message += &format!(", or {advice}");
+                }
+                self.end(Err(failure), out);
             }
         }
     }
@@ -129,48 +178,60 @@ impl Client {
     }
 
     /// Not before the agent has answered: it cannot load a session whose only prompt failed.
-    fn tell_session(&mut self, out: &mut Vec<Output>) {
-        if !std::mem::replace(&mut self.session_told, true) {
+    fn report_session(&mut self, out: &mut Vec<Output>) {
+        if !std::mem::replace(&mut self.session_reported, true) {
             out.extend(self.session.clone().map(Output::Session));
         }
     }
 
     fn end(&mut self, outcome: Outcome, out: &mut Vec<Output>) {
-        self.withdraw_permissions(out);
+        self.permissions.cancel_all(out);
         out.push(Output::End(outcome));
     }
 
     fn failure(&self, error: &Value) -> Failure {
-        let message = error["message"].text();
-        let message = message.strip_prefix("Internal error: ").unwrap_or(message);
         if error["code"] == AUTH_REQUIRED {
-            return Failure::new(ErrorKind::Auth, format!("{message}; {}", self.dialect.login_advice()));
+            return self.login_failure(error);
         }
+        let message = error["data"]["details"].as_str().unwrap_or(message_of(error));
         // The code is an HTTP status on some agents.
-        match error["data"]["details"].as_str() {
-            Some(details) => errors::reported(details, error["code"].http_status()),
-            None => errors::reported(message, error["code"].http_status()),
-        }
+        errors::reported(message, error["code"].http_status())
     }
 
-    fn chunk(&mut self, chunk: &Chunk, out: &mut Vec<Output>) {
+    fn login_failure(&self, error: &Value) -> Failure {
+        Failure::new(ErrorKind::Auth, format!("{}; {}", message_of(error), self.dialect.login_advice()))
+    }
+
+    /// An agent may also report on other sessions, such as a subagent's. No id counts as this one's.
+    fn is_own_session(&self, id: &str) -> bool {
+        id.is_empty() || self.session.as_deref() == Some(id)
+    }
+
+    fn chunk(&mut self, params: &ChunkParams, out: &mut Vec<Output>) {
+        if !self.is_own_session(&params.session_id) {
+            return;
+        }
         match &mut self.state {
-            State::Prompting(turn) => turn.chunk(self.dialect, chunk, out),
-            State::ReadingBack(read) => read.chunk(chunk),
+            State::Prompting(turn) => turn.chunk(self.dialect, &params.update, out),
+            State::ReadingBack(read) => read.chunk(&params.update),
             // A loaded session's history.
             _ => {}
         }
     }
 
     fn message(&mut self, line: &Value, out: &mut Vec<Output>) {
+        let params = &line["params"];
+        let is_own_session = self.is_own_session(params["sessionId"].text());
         // The agent numbers its own requests, so only a line with no method is a response.
         match (line["method"].as_str(), &line["id"], &mut self.state) {
             (None, id, _) if *id == self.request_id => self.response(line, out),
-            (Some("session/update"), _, State::Prompting(turn)) => {
-                turn.update(self.dialect, &line["params"]["update"], out)
+            (Some("session/update"), _, State::Prompting(turn)) if is_own_session => {
+                turn.update(self.dialect, &params["update"], out)
             }
             (None, ..) | (_, Value::Null, _) => {}
-            (Some("session/request_permission"), id, _) => self.permission_request(id, &line["params"], out),
+            (Some("session/request_permission"), id, _) => {
+                self.permission_request(id.to_string(), params, out)
+            }
             (Some(method), id, _) => {
                 let error =
                     json!({"code": METHOD_NOT_FOUND, "message": format!("iop does not offer {method}")});
@@ -179,54 +240,64 @@ impl Client {
         }
     }
 
-    fn permission_request(&mut self, id: &Value, params: &Value, out: &mut Vec<Output>) {
-        let id = id.to_string();
-        self.permissions.insert(id.clone(), params["options"].clone());
+    fn permission_request(&mut self, id: String, params: &Value, out: &mut Vec<Output>) {
+        let is_own_session = self.is_own_session(params["sessionId"].text());
         let turn = match &mut self.state {
             State::Prompting(turn) if !turn.cancelling => turn,
-            _ => return self.withdraw_permissions(out),
+            _ => return out.push(permissions::reply(&id, None)),
         };
-        let (tool, call, event) = turn.tools.asked(self.dialect, &params["toolCall"]);
+        let options = Options::of(params);
+        let allows_always = options.allows_always;
+        if !self.permissions.add(&id, options, out) {
+            return;
+        }
+        // Another session's call is decided like any other, but is no event of this run.
+        let asked = &params["toolCall"];
+        let (tool, call, event) = if is_own_session {
+            turn.tools.asked(self.dialect, asked)
+        } else {
+            (self.dialect.tool_name(asked).to_owned(), asked.clone(), None)
+        };
         if let Some(event) = event {
             turn.streamed.tool(event, out);
         }
-        let is_inside = |path: &String| {
-            !path.starts_with('~')
-                && !Path::new(path).components().any(|part| part == Component::ParentDir)
-                && self.cwd.join(path).starts_with(&self.cwd)
-        };
-        if self.dialect.read_files(&call).is_some_and(|paths| paths.iter().all(is_inside)) {
-            return self.answer(&id, true, out);
+        let mut permission =
+            Permission { id, tool, input: tools::input(&call), edits: Vec::new(), reads: None };
+        if !allows_always {
+            permission.edits = self.dialect.edited_files(&call);
+            permission.reads = self.dialect.read_files(&call);
+        } else if self.approvals != Approvals::Allow {
+            // A yes would reach beyond this call's files, so they must not earn one.
+            let tool = &permission.tool;
+            out.push(Output::notice(format!(
+                "the agent offers no way to allow {tool} just once; to allow it allows its later calls too"
+            )));
         }
-        out.push(Output::Permission(Permission {
-            id,
-            tool,
-            input: tools::input(&call),
-            edits: self.dialect.edited_files(&call),
-        }));
+        out.push(Output::Permission(permission));
     }
+}
 
-    fn withdraw_permissions(&mut self, out: &mut Vec<Output>) {
-        out.extend(std::mem::take(&mut self.permissions).keys().map(|id| decision(id, None)));
-    }
+fn message_of(error: &Value) -> &str {
+    let message = error["message"].text();
+    message.strip_prefix("Internal error: ").unwrap_or(message)
 }
 
 impl Emitter for Client {
     fn line(&mut self, line: &str, out: &mut Vec<Output>) {
         if let Ok(line) = serde_json::from_str::<ChunkLine>(line) {
-            self.chunk(&line.params.update, out);
+            self.chunk(&line.params, out);
         } else {
             let line = json::parse(line);
             match ChunkLine::deserialize(&line) {
-                Ok(mended) => self.chunk(&mended.params.update, out),
+                Ok(repaired) => self.chunk(&repaired.params, out),
                 Err(_) => self.message(&line, out),
             }
         }
         if let State::Prompting(turn) = &self.state {
-            if turn.given_up.is_some() {
+            if turn.abort_cause.is_some() {
                 self.interrupt(out);
             } else if turn.has_output {
-                self.tell_session(out);
+                self.report_session(out);
             }
         }
     }
@@ -235,7 +306,8 @@ impl Emitter for Client {
 impl Protocol for Client {
     fn open(&mut self, out: &mut Vec<Output>) {
         let client = json!({"name": "iop", "version": env!("CARGO_PKG_VERSION")});
-        let params = json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client});
+        let params =
+            json!({"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}, "clientInfo": client});
         self.request(State::Initializing, "initialize", params, out);
     }
 
@@ -261,23 +333,11 @@ impl Protocol for Client {
         {
             let params = json!({"sessionId": self.session});
             out.push(Output::write(json!({"jsonrpc": "2.0", "method": "session/cancel", "params": params})));
-            self.withdraw_permissions(out);
+            self.permissions.cancel_all(out);
         }
     }
 
     fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>) {
-        if let Some(options) = self.permissions.remove(permission) {
-            // Never an `always`, which would decide later requests too.
-            let kind = if allow { "allow_once" } else { "reject_once" };
-            out.push(decision(permission, options.items().iter().find(|option| option["kind"] == kind)));
-        }
+        self.permissions.answer(permission, allow, out);
     }
-}
-
-fn decision(id: &str, option: Option<&Value>) -> Output {
-    let outcome = match option {
-        Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
-        None => json!({"outcome": "cancelled"}),
-    };
-    Output::write(json!({"jsonrpc": "2.0", "id": json::parse(id), "result": {"outcome": outcome}}))
 }

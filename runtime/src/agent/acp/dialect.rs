@@ -59,6 +59,11 @@ pub(in crate::agent) trait Dialect: Send + Sync {
         false
     }
 
+    /// `max_tokens` says that the next request would not fit, and never that an answer was cut.
+    fn max_tokens_means_overflow(&self) -> bool {
+        false
+    }
+
     /// Every whole answer of the model is counted, so text that was not counted was cut short.
     fn counts_whole_answers(&self) -> bool {
         false

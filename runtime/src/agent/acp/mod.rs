@@ -1,9 +1,12 @@
 //! The Agent Client Protocol: one client, which Gemini CLI, opencode and Cline each give a [`Dialect`].
 
+mod auth;
 mod client;
 mod dialect;
+mod permissions;
 mod tools;
 mod turn;
+mod usage;
 
 pub(super) use client::Client;
 pub(super) use dialect::{Dialect, Retry};
@@ -37,7 +40,11 @@ impl Agent for Plain {
         if !spec.functions.is_empty() {
             return Err(Failure::new(ErrorKind::Unsupported, "an ACP agent cannot be given `tools`"));
         }
-        let mut launch = Launch::new(Client::new(&Plain, spec).choosing_model(spec).introducing_system(spec));
+        let client = Client::new(&Plain, spec)
+            .with_model_request(spec)
+            .with_system_in_prompt(spec)
+            .with_authentication(spec);
+        let mut launch = Launch::new(client);
         launch.add_args(&spec.args);
         Ok(launch)
     }

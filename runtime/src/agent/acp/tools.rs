@@ -1,18 +1,25 @@
 //! ACP describes a tool call in updates that come in any order. This makes one call and one result of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::Dialect;
+use super::dialect::Dialect;
 use crate::agent::json::Lenient;
 use crate::agent::streamed::tool_call;
 use crate::domain::Body;
 
+/// Far more than any agent has in flight. Past it, calls that never finished are forgotten.
+const OPEN_CALLS_MAX: usize = 1024;
+/// The fields of a call that are read. Others are not kept.
+const FIELDS: [&str; 8] =
+    ["toolCallId", "name", "title", "kind", "rawInput", "rawOutput", "content", "locations"];
+
 #[derive(Default)]
 pub(super) struct Tools {
-    /// `None` once the call has its result.
-    calls: BTreeMap<String, Option<Call>>,
+    open: BTreeMap<String, Call>,
+    /// The calls that have their result, whose later updates are ignored.
+    finished: BTreeSet<String>,
 }
 
 struct Call {
@@ -33,11 +40,12 @@ impl Tools {
             events.extend(call.announce(id));
         }
         let has_output = !update["content"].is_null() || !update["rawOutput"].is_null();
-        // A refusal may be marked as failed first, and explained afterwards.
+        // A denied call may be marked as failed first, and explained afterwards.
         if status == "completed" || status == "failed" && (has_output || !call.asked) {
             let output = output(dialect, &call.fields);
             events.push(Body::ToolResult { id: id.to_owned(), output, failed: status == "failed" });
-            self.calls.insert(id.to_owned(), None);
+            self.open.remove(id);
+            self.finished.insert(id.to_owned());
         }
         events
     }
@@ -54,27 +62,34 @@ impl Tools {
     }
 
     fn merge(&mut self, dialect: &dyn Dialect, update: &Value) -> Option<&mut Call> {
-        let first_seen = || {
-            Some(Call {
-                name: dialect.tool_name(update).to_owned(),
-                fields: json!({}),
-                announced: false,
-                asked: false,
-            })
-        };
-        let call =
-            self.calls.entry(update["toolCallId"].text().to_owned()).or_insert_with(first_seen).as_mut()?;
-        for (key, value) in update.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
-            call.fields[key] = value.clone();
+        let id = update["toolCallId"].text();
+        if self.finished.contains(id) {
+            return None;
+        }
+        if self.open.len() >= OPEN_CALLS_MAX && !self.open.contains_key(id) {
+            self.open.pop_first();
+        }
+        let call = self.open.entry(id.to_owned()).or_insert_with(|| Call {
+            name: dialect.tool_name(update).to_owned(),
+            fields: json!({}),
+            announced: false,
+            asked: false,
+        });
+        for field in FIELDS.into_iter().filter(|field| !update[field].is_null()) {
+            call.fields[field] = update[field].clone();
         }
         Some(call)
     }
 }
 
 impl Call {
+    /// The call's event, unless it has been given already.
     fn announce(&mut self, id: &str) -> Option<Body> {
-        (!std::mem::replace(&mut self.announced, true))
-            .then(|| tool_call(id, &self.name, input(&self.fields)))
+        if self.announced {
+            return None;
+        }
+        self.announced = true;
+        Some(tool_call(id, &self.name, input(&self.fields)))
     }
 }
 

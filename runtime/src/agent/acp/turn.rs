@@ -5,12 +5,14 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Dialect;
+use super::dialect::Dialect;
 use super::tools::Tools;
+use super::usage;
+use crate::agent::errors;
 use crate::agent::json::Lenient;
+use crate::agent::protocol::Output;
 use crate::agent::streamed::Streamed;
-use crate::agent::{Output, errors};
-use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
+use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome};
 
 /// An agent that cannot be told to retry less is stopped when this many attempts have failed.
 const ATTEMPTS_MAX: u32 = 3;
@@ -23,7 +25,10 @@ pub(super) struct ChunkLine<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct ChunkParams<'a> {
+    #[serde(borrow, default)]
+    pub session_id: Cow<'a, str>,
     #[serde(borrow)]
     pub update: Chunk<'a>,
 }
@@ -60,8 +65,8 @@ pub(super) struct Turn {
     pub streamed: Streamed,
     /// A cancel has been sent.
     pub cancelling: bool,
-    /// Why the turn is to be given up.
-    pub given_up: Option<Failure>,
+    /// Why iop cancels the turn by itself.
+    pub abort_cause: Option<Failure>,
     /// The agent has said or done something, so the conversation has a history to keep.
     pub has_output: bool,
     /// The message that the latest text belongs to.
@@ -69,8 +74,10 @@ pub(super) struct Turn {
     has_text: bool,
     /// The model has said nothing since a tool failed.
     after_failed_tool: bool,
-    /// Whether tokens were counted after the latest output. Absent until any were.
-    counted: Option<bool>,
+    /// The agent has sent a `usage_update`.
+    reports_usage: bool,
+    /// There has been output since the latest `usage_update`.
+    has_uncounted_output: bool,
 }
 
 impl Turn {
@@ -90,7 +97,7 @@ impl Turn {
         }
         self.streamed.piece(text, out);
         (self.has_output, self.has_text, self.after_failed_tool) = (true, true, false);
-        self.counted = self.counted.map(|_| false);
+        self.has_uncounted_output = true;
     }
 
     fn thought(&mut self, dialect: &dyn Dialect, text: &str, marks_retry: bool, out: &mut Vec<Output>) {
@@ -101,7 +108,7 @@ impl Turn {
             if retry.attempt < ATTEMPTS_MAX {
                 out.push(Output::notice(format!("retrying after: {failure}")));
             } else {
-                self.given_up = Some(failure);
+                self.abort_cause = Some(failure);
             }
         } else {
             self.streamed.thinking_piece(text, out);
@@ -112,14 +119,14 @@ impl Turn {
         match update["sessionUpdate"].text() {
             "tool_call" | "tool_call_update" => {
                 self.has_output = true;
-                self.counted = self.counted.map(|_| false);
+                self.has_uncounted_output = true;
                 for event in self.tools.update(dialect, update) {
                     self.message_id = None;
                     self.after_failed_tool = matches!(event, Body::ToolResult { failed: true, .. });
                     self.streamed.tool(event, out);
                 }
             }
-            "usage_update" => self.counted = Some(true),
+            "usage_update" => (self.reports_usage, self.has_uncounted_output) = (true, false),
             _ => {}
         }
     }
@@ -127,11 +134,9 @@ impl Turn {
     /// `result` is that of `session/prompt`.
     pub fn outcome(&mut self, dialect: &dyn Dialect, result: &Value) -> Outcome {
         let failed = |why: &str| Err(Failure::new(ErrorKind::Agent, why));
-        let usage = &result["usage"];
-        let output_tokens = usage["outputTokens"].count() + usage["thoughtTokens"].count();
-        let tokens = TokenUsage::counted(usage["inputTokens"].count(), output_tokens);
-        let has_tokens = tokens.input_tokens + tokens.output_tokens > 0;
-        let cut_short = self.counted == Some(false) || usage.is_object() && !has_tokens;
+        let tokens = usage::tokens(&result["usage"]);
+        let cut_short = (self.reports_usage && self.has_uncounted_output)
+            || (result["usage"].is_object() && tokens.is_none());
         let finish = match result["stopReason"].text() {
             "end_turn" if cut_short && dialect.counts_whole_answers() => {
                 return failed("the model's answer broke off before its end");
@@ -140,27 +145,32 @@ impl Turn {
                 return failed("the agent gave up after its tools failed");
             }
             "end_turn" => Finish::Stop,
-            "max_tokens" if self.has_text => Finish::Length,
-            "max_tokens" => return failed("the conversation no longer fits the model's context"),
+            "max_tokens" if self.has_text && !dialect.max_tokens_means_overflow() => Finish::Length,
+            "max_tokens" => {
+                return Err(Failure::context_overflow("the conversation does not fit the model's context"));
+            }
             "max_turn_requests" => {
                 return failed("the agent gave up: it was in a loop, or reached its limit of steps");
             }
             "refusal" => return failed("the agent refused the prompt"),
             "cancelled" if self.cancelling => {
-                return Err(self.given_up.take().unwrap_or_else(Failure::cancelled));
+                return Err(self.abort_cause.take().unwrap_or_else(Failure::cancelled));
             }
             other => return failed(&format!("the agent ended the turn with the reason `{other}`")),
         };
-        Ok(Completion { text: None, finish, usage: has_tokens.then_some(tokens) })
+        Ok(Completion { text: None, finish, usage: tokens })
     }
 
-    /// Where the streamed answer cannot be trusted: what collects it again from the stored turn.
+    /// Present where the streamed answer cannot be trusted, and must be read from the agent's history.
     pub fn read_back(&mut self, dialect: &dyn Dialect, completion: &Completion) -> Option<ReadBack> {
-        let message_id = self.message_id.take().filter(|_| dialect.restarts_unmarked())?;
-        Some(ReadBack { message_id, completion: completion.clone() })
+        if !dialect.restarts_unmarked() {
+            return None;
+        }
+        Some(ReadBack { message_id: self.message_id.take()?, completion: completion.clone() })
     }
 }
 
+/// Collects one message's text while the agent replays its session.
 pub(super) struct ReadBack {
     message_id: String,
     pub completion: Completion,

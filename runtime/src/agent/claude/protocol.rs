@@ -81,6 +81,7 @@ impl StreamJson {
                     tool: tool.to_owned(),
                     input,
                     edits: edited_files(request),
+                    reads: None,
                 }));
             }
             ("mcp_message", _) => {

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::tool_output;
+use super::tool_output::tool_output;
+use crate::agent::errors;
 use crate::agent::json::{self, Lenient};
+use crate::agent::protocol::{Emitter, Output};
 use crate::agent::streamed::{Streamed, tool_call};
-use crate::agent::{Emitter, Output, errors};
 use crate::domain::{Body, Completion, ErrorKind, Failure, Outcome, TokenUsage};
 
 /// In yolo mode the model ends the turn with this tool, whose receipt then stands in for the answer.
@@ -14,8 +15,7 @@ const SUBMIT: &str = "submit_and_exit";
 #[derive(Default)]
 pub(super) struct Json {
     streamed: Streamed,
-    /// The model's latest text.
-    said: String,
+    latest_text: String,
     submitted: bool,
     cause: Option<Failure>,
     /// The lines are an older version's, which has none to close the turn.
@@ -52,10 +52,10 @@ impl Emitter for Json {
 impl Json {
     fn older_text(&mut self, text: &str, out: &mut Vec<Output>) {
         self.is_older = true;
-        if !text.is_empty() && text != self.said {
+        if !text.is_empty() && text != self.latest_text {
             self.streamed.paragraph(out);
             self.streamed.whole(text, out);
-            self.said = text.to_owned();
+            self.latest_text = text.to_owned();
         }
     }
 
@@ -64,20 +64,20 @@ impl Json {
         match (event["type"].text(), event["contentType"].text()) {
             ("content_start", "text") => self.streamed.piece(event["text"].text(), out),
             ("content_end", "text") => {
-                self.said = event["text"].text().to_owned();
-                self.streamed.whole(&self.said, out);
+                self.latest_text = event["text"].text().to_owned();
+                self.streamed.whole(&self.latest_text, out);
             }
             ("content_start", "reasoning") => self.streamed.thinking_piece(event["reasoning"].text(), out),
             ("content_start", "tool") => {
                 self.submitted = tool == SUBMIT;
-                if self.submitted && self.said.is_empty() {
-                    self.said = event["input"]["summary"].text().to_owned();
+                if self.submitted && self.latest_text.is_empty() {
+                    self.latest_text = event["input"]["summary"].text().to_owned();
                 }
                 self.streamed.tool(tool_call(id, tool, event["input"].clone()), out);
             }
             ("content_end", "tool") => {
                 if tool != SUBMIT {
-                    self.said.clear();
+                    self.latest_text.clear();
                 }
                 let failed = !event["error"].is_null();
                 self.streamed.tool(
@@ -110,7 +110,7 @@ impl Json {
         }
         let usage = result.get("usage");
         Ok(Completion {
-            text: Some(if self.submitted { &self.said } else { text })
+            text: Some(if self.submitted { &self.latest_text } else { text })
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned),
             usage: usage.map(|usage| {

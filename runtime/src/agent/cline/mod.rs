@@ -1,9 +1,11 @@
 //! Cline.
 
 mod emitter;
+mod tool_output;
 
 use serde_json::{Value, json};
 
+use self::tool_output::tool_output;
 use super::acp::{Client, Dialect};
 use super::json::Lenient;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
@@ -50,7 +52,7 @@ impl Agent for Cline {
 
     fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
         // `--model` is ignored with `--acp`.
-        let mut launch = Launch::new(Client::new(&Cline, spec).choosing_model(spec));
+        let mut launch = Launch::new(Client::new(&Cline, spec).with_model_request(spec));
         launch.add_args(&["--acp", "--auto-approve", "false"]);
         launch.add_args(&spec.args);
         // Otherwise the turn runs in a daemon, which stays behind and ignores the settings below.
@@ -88,18 +90,6 @@ fn rule(text: &str) -> String {
         format!("---\nname: system\n---\n{text}")
     } else {
         text.to_owned()
-    }
-}
-
-/// A tool gives one `{result, error}` or a list of them, one for each command or file.
-fn tool_output(output: &Value) -> String {
-    match output {
-        Value::Array(parts) => parts.iter().map(tool_output).collect::<Vec<_>>().join("\n"),
-        _ => [&output["result"], &output["error"], output]
-            .iter()
-            .map(|part| part.rendered())
-            .find(|text| !text.is_empty())
-            .unwrap_or_default(),
     }
 }
 

@@ -223,7 +223,13 @@ impl AppServer {
             _ => return out.push(refusal()),
         };
         self.permissions.insert(id.to_string(), results);
-        out.push(Output::Permission(Permission { id: id.to_string(), tool: tool.to_owned(), input, edits }));
+        out.push(Output::Permission(Permission {
+            id: id.to_string(),
+            tool: tool.to_owned(),
+            input,
+            edits,
+            reads: None,
+        }));
     }
 }
 

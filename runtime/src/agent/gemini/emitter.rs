@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use crate::agent::errors;
 use crate::agent::json::{self, Lenient};
+use crate::agent::protocol::{Emitter, Output};
 use crate::agent::streamed::tool_call;
-use crate::agent::{Emitter, Output, errors};
 use crate::domain::{Body, Completion, Outcome, TokenUsage};
 
 #[derive(Default)]

@@ -90,7 +90,7 @@ fn remove_tools(launch: &mut Launch, spec: &Spec) {
     let settings = json!({
         "context": {"includeDirectoryTree": false, "memoryBoundaryMarkers": []},
         "hooksConfig": {"enabled": false},
-        // A second lock: a policy file that cannot be loaded silently leaves the tools on.
+        // A second safeguard, since a policy file that cannot be loaded silently leaves the tools on.
         "tools": {"core": []},
     });
     launch.add_file(spec.cwd.join(".gemini/settings.json"), settings.to_string());
@@ -116,6 +116,10 @@ impl Dialect for Gemini {
         let (attempt, rest) = thought.strip_prefix("[Retry ")?.split_once('/')?;
         let (cause, _) = rest.split_once("] ")?.1.rsplit_once(". Retrying in ")?;
         Some(Retry { attempt: attempt.parse().ok()?, cause })
+    }
+
+    fn max_tokens_means_overflow(&self) -> bool {
+        true
     }
 
     fn counts_whole_answers(&self) -> bool {

@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
+use crate::agent::errors;
 use crate::agent::json::{self, Lenient};
+use crate::agent::protocol::{Emitter, Output};
 use crate::agent::streamed::{Streamed, tool_call};
-use crate::agent::{Emitter, Output, errors};
 use crate::domain::{Body, Completion, ErrorKind, Failure, Finish, Outcome, TokenUsage};
 
 /// No line closes the turn: it is whole if the process exits well after a finished step.
 #[derive(Default)]
-pub(super) struct Run {
+pub(super) struct RunJson {
     streamed: Streamed,
     has_started: bool,
     /// Why the latest model request ended. Absent while it goes on.
@@ -17,7 +18,7 @@ pub(super) struct Run {
     usage: Option<TokenUsage>,
 }
 
-impl Emitter for Run {
+impl Emitter for RunJson {
     fn line(&mut self, line: &str, out: &mut Vec<Output>) {
         let line = json::parse(line);
         let part = &line["part"];
@@ -42,7 +43,10 @@ impl Emitter for Run {
     }
 
     fn finish(&mut self, exited_well: bool) -> Option<Outcome> {
-        let finish = match self.reason.as_deref().filter(|_| exited_well)? {
+        if !exited_well {
+            return None;
+        }
+        let finish = match self.reason.as_deref()? {
             "length" => Finish::Length,
             reason @ ("unknown" | "error" | "content-filter") => {
                 let message = format!("the model's answer broke off, for the reason `{reason}`");
@@ -54,7 +58,7 @@ impl Emitter for Run {
     }
 }
 
-impl Run {
+impl RunJson {
     fn tool(&mut self, part: &Value, out: &mut Vec<Output>) {
         let (id, state) = (part["callID"].text(), &part["state"]);
         self.streamed.tool(tool_call(id, part["tool"].text(), state["input"].clone()), out);

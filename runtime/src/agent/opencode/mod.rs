@@ -26,8 +26,11 @@ static ABOUT: About = About {
     nesting_markers: &["OPENCODE", "OPENCODE_PID"],
 };
 
-pub(super) const FORMAT: Format =
-    Format { names: &["opencode-json"], line_bytes_max: 4 * MIB, emitter: || Box::<emitter::Run>::default() };
+pub(super) const FORMAT: Format = Format {
+    names: &["opencode-json"],
+    line_bytes_max: 4 * MIB,
+    emitter: || Box::<emitter::RunJson>::default(),
+};
 
 impl Agent for Opencode {
     fn about(&self) -> &'static About {
@@ -36,9 +39,9 @@ impl Agent for Opencode {
 
     fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
         // An unknown model in the configuration silently becomes another one.
-        let mut launch = Launch::new(Client::new(&Opencode, spec).choosing_model(spec));
+        let mut launch = Launch::new(Client::new(&Opencode, spec).with_model_request(spec));
         launch.add_args(&["acp"]);
-        let mut config = owners(spec, CONFIG)?;
+        let mut config = owners_json(spec, CONFIG)?;
         // A title costs a model request.
         merge(&mut config, json!({"agent": {"title": {"disable": true}}}));
         let more =
@@ -52,7 +55,7 @@ impl Agent for Opencode {
     }
 }
 
-/// Gives what the configuration is to hold.
+/// Returns the keys to add to opencode's configuration.
 fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
     // `*_*` is the tools of MCP servers. Edits ask too, since opencode takes the whole repository
     // for the folder. There are no subagents, since their requests never reach an ACP client.
@@ -67,7 +70,7 @@ fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
         Approvals::Ask => asking("ask"),
         Approvals::Allow => json!({"external_directory": "allow", "doom_loop": "allow"}),
     };
-    merge(&mut permission, owners(spec, PERMISSION)?);
+    merge(&mut permission, owners_json(spec, PERMISSION)?);
     launch.set_var(PERMISSION, permission.to_string());
 
     // Otherwise a denial ends the turn with no answer.
@@ -78,7 +81,7 @@ fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
     Ok(config)
 }
 
-/// Gives what the configuration is to hold.
+/// Returns the keys to add to opencode's configuration.
 fn remove_tools(launch: &mut Launch, spec: &Spec) -> Value {
     launch.add_args(&["--pure"]);
     launch.set_var("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
@@ -90,11 +93,12 @@ fn remove_tools(launch: &mut Launch, spec: &Spec) -> Value {
     let system = launch.add_file(spec.scratch.join("system.md"), spec.chat_system());
     let chat =
         json!({"mode": "primary", "prompt": format!("{{file:{system}}}"), "permission": {"*": "deny"}});
-    json!({"default_agent": "iop-chat", "agent": {"iop-chat": chat}})
+    // Otherwise a history that is too long is replaced by a summary, and the caller is not told.
+    json!({"default_agent": "iop-chat", "agent": {"iop-chat": chat}, "compaction": {"auto": false}})
 }
 
 /// The JSON object that the owner has put in a variable which iop sets too.
-fn owners(spec: &Spec, name: &str) -> Result<Value, Failure> {
+fn owners_json(spec: &Spec, name: &str) -> Result<Value, Failure> {
     let object = serde_json::from_str(spec.var(name).unwrap_or("{}"));
     object.map(Value::Object).map_err(|error| {
         Failure::new(

@@ -292,7 +292,7 @@ fn a_success_that_was_none_is_an_error() {
     error {"kind":"agent","message":"the model's answer broke off before its end"}
     error {"kind":"agent","message":"the model's answer broke off before its end"}
     error {"kind":"agent","message":"the agent gave up: it was in a loop, or reached its limit of steps"}
-    error {"kind":"agent","message":"the conversation no longer fits the model's context"}
+    error {"kind":"invalid","message":"the conversation does not fit the model's context","code":"context_overflow"}
     error {"kind":"agent","message":"the agent gave up after its tools failed"}
     error {"kind":"agent","message":"the agent refused the prompt"}
     error {"kind":"agent","message":"the agent ended the turn with the reason `cancelled`"}

@@ -1,6 +1,7 @@
 //! The pinned real CLIs, through edge and node, each against a mock of its model. `just contract`
 //! runs these; they are ignored otherwise.
 
+mod acp;
 mod approvals;
 mod chat;
 mod conversations;

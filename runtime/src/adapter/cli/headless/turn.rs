@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::edits::all_inside;
+use super::edits::needs_no_approval;
 use super::process::{AgentProcess, Phase};
 use crate::adapter::cli::approver::{Approver, Ruling};
 use crate::adapter::cli::profile::before_prompt;
@@ -97,10 +97,10 @@ impl<'a> HeadlessTurn<'a> {
     }
 
     async fn permit(&mut self, permission: Permission) {
-        let Permission { id, tool, input, edits } = permission;
         let spec = &self.process.spec;
-        let stays_in_folder = all_inside(self.files, &spec.cwd, &edits);
-        match self.approver.rule(&tool, stays_in_folder, self.sink).await {
+        let is_harmless = needs_no_approval(self.files, &spec.cwd, &permission);
+        let Permission { id, tool, input, .. } = permission;
+        match self.approver.rule(&tool, is_harmless, self.sink).await {
             Ruling::Allow => self.process.answer(&id, true),
             Ruling::Deny => self.process.answer(&id, false),
             Ruling::Ask => self.approver.ask(id, tool, input, self.sink).await,
