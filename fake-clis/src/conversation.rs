@@ -39,7 +39,9 @@ impl Conversation {
     /// Replaces the earlier messages by a summary, if they are more than this. Tells whether it did.
     pub fn compact_above(&mut self, tokens_max: u64) -> bool {
         let latest = self.messages.iter().rposition(|message| message.role == Role::User).unwrap_or(0);
-        let tokens = |message: &Message| Markers(&message.text).number("tokens").unwrap_or(message.text.len() as u64 / 4);
+        let tokens = |message: &Message| {
+            Markers(&message.text).number("tokens").unwrap_or(message.text.len() as u64 / 4)
+        };
         let is_full = self.messages[..latest].iter().map(tokens).sum::<u64>() > tokens_max;
         if is_full {
             self.messages.splice(..latest, [Message { role: Role::User, text: "A summary.".into() }]);

@@ -155,7 +155,9 @@ impl Turn {
         turn.beats.extend(markers.seconds("wait").map(Beat::Pause));
         if let Some(code) = markers.number("http") {
             turn.push(Step::Failed(Failure::Http(code)));
-        } else if markers.has("overflow") || markers.number("window").is_some_and(|window: usize| request_bytes > window) {
+        } else if markers.has("overflow")
+            || markers.number("window").is_some_and(|window: usize| request_bytes > window)
+        {
             turn.push(Step::Failed(Failure::Overflow));
         } else {
             turn.plan(process, &request);

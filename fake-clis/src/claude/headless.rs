@@ -207,7 +207,8 @@ impl Headless<'_> {
     /// The reason of the first `UserPromptSubmit` hook that blocks the prompt.
     async fn hook_refusal(&mut self, prompt: &str) -> Option<String> {
         let fields = json!({"prompt": prompt});
-        for (argv, stdin) in self.setup.hooks(self.process, &self.conversation.id, "UserPromptSubmit", fields) {
+        for (argv, stdin) in self.setup.hooks(self.process, &self.conversation.id, "UserPromptSubmit", fields)
+        {
             let printed = self.process.world.run_hook(&argv, &stdin).await;
             let verdict: Value = serde_json::from_str(&printed).unwrap_or_default();
             if verdict["decision"] == "block" {
@@ -263,7 +264,9 @@ impl Headless<'_> {
         servers.dedup();
         self.lines.init(self.process, &self.setup, &listed, servers);
 
-        if self.process.var("DISABLE_COMPACT").is_none() && self.conversation.compact_above(COMPACT_ABOVE_TOKENS) {
+        if self.process.var("DISABLE_COMPACT").is_none()
+            && self.conversation.compact_above(COMPACT_ABOVE_TOKENS)
+        {
             self.lines.print(self.process, json!({"type": "system", "subtype": "compact_boundary"}));
         }
         let mut request = self.setup.request(self.process, &self.conversation, verbatim);

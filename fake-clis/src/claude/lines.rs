@@ -215,7 +215,8 @@ impl Lines {
         self.whole_text(process, first);
         if is_cut {
             self.end_message(process, "max_tokens");
-            let text = "Output token limit hit. Resume directly — no apology, no recap of what you were doing.";
+            let text =
+                "Output token limit hit. Resume directly — no apology, no recap of what you were doing.";
             let message = json!({"role": "user", "content": [{"type": "text", "text": text}]});
             self.print(process, json!({"type": "user", "message": message, "isSynthetic": true}));
         } else {

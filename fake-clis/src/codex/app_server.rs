@@ -146,7 +146,9 @@ impl Server<'_> {
         }
         self.config.functions =
             items(&params["dynamicTools"]).map(|tool| text(&tool["name"]).to_owned()).collect();
-        if let Some(name) = self.config.functions.iter().find(|name| *name == "mcp" || name.starts_with("mcp__")) {
+        if let Some(name) =
+            self.config.functions.iter().find(|name| *name == "mcp" || name.starts_with("mcp__"))
+        {
             return Err(error(INVALID, format!("dynamic tool name is reserved: {name}")));
         }
         if let Some(folder) = params["cwd"].as_str() {
@@ -180,7 +182,8 @@ impl Server<'_> {
                 let said = content_text(&params["input"]);
                 let folder = self.process.home().join(".agents/skills");
                 let names = said.split_whitespace().filter_map(|word| word.strip_prefix('$'));
-                self.skills = names.filter_map(|name| self.process.read(folder.join(name).join("SKILL.md"))).collect();
+                self.skills =
+                    names.filter_map(|name| self.process.read(folder.join(name).join("SKILL.md"))).collect();
                 if items(&params["input"]).next().is_some() {
                     self.thread.push(self.process, Role::User, said);
                 }
@@ -365,7 +368,8 @@ impl Server<'_> {
             let markers = Markers(&turn.prompt);
             let written = markers.call_arguments().unwrap_or("{}");
             if self.raw_events {
-                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": written});
+                let item =
+                    json!({"type": "function_call", "call_id": id, "name": name, "arguments": written});
                 self.notify("rawResponseItem/completed", json!({"item": item}));
                 if calls::stream_error(markers).is_none() {
                     self.notify("rawResponse/completed", json!({"usage": tokens(1)}));

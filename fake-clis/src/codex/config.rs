@@ -114,7 +114,11 @@ impl Config {
             ("exec_command", feature("shell_tool")),
             ("apply_patch", !model["apply_patch_tool_type"].is_null()),
             ("view_image", feature("view_image")),
-            ("spawn_agent", values["agents"]["enabled"] != false && (feature("multi_agent") || !model["multi_agent_version"].is_null())),
+            (
+                "spawn_agent",
+                values["agents"]["enabled"] != false
+                    && (feature("multi_agent") || !model["multi_agent_version"].is_null()),
+            ),
             ("create_goal", feature("goals")),
             ("image_generation", feature("image_generation")),
             ("web_search", values["web_search"] != "disabled"),
@@ -145,7 +149,8 @@ impl Config {
                 .flatten()
                 .map(str::to_owned)
                 .reduce(|first, second| first + "\n" + &second),
-tools, functions,
+            tools,
+            functions,
             context: process.read(home(process).join("AGENTS.md")).into_iter().chain(project).collect(),
             model: self.model().to_owned(),
             ..request

@@ -17,7 +17,8 @@ impl HeldCalls {
     /// Arguments that did not parse are `Null`.
     pub fn hold(&mut self, id: &str, name: &str, input: Value) -> Result<(), Failure> {
         if !input.is_object() {
-            let message = format!("the model's call of `{name}` was cut short: its arguments are no JSON object");
+            let message =
+                format!("the model's call of `{name}` was cut short: its arguments are no JSON object");
             return Err(Failure::new(ErrorKind::Agent, message));
         }
         let (id, name) = (id.to_owned(), name.to_owned());

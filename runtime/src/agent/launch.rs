@@ -40,6 +40,8 @@ pub enum Need {
     File(PathBuf),
     /// What the profile's command prints, given these arguments. It may be remembered.
     Printed(Vec<String>),
+    /// The path with its links resolved, if something is there.
+    Resolved(PathBuf),
 }
 
 pub struct Launch {
@@ -54,6 +56,11 @@ pub struct Launch {
 }
 
 impl Spec {
+    /// The caller sends the whole history each time, so the agent must not put a summary in its place.
+    pub(super) fn caller_keeps_history(&self) -> bool {
+        !self.conversation && (!self.builtin_tools || !self.functions.is_empty())
+    }
+
     /// What stands in for the agent's own system prompt when its tools are off.
     pub(super) fn chat_system(&self) -> &str {
         self.system

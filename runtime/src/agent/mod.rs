@@ -1,6 +1,7 @@
 //! All that iop knows of each CLI. Nothing here does I/O: lines go in, and [`Output`] comes out.
 
 mod acp;
+mod calls;
 mod claude;
 mod cline;
 mod codex;
@@ -27,8 +28,6 @@ pub use launch::{Launch, Need, Spec};
 pub use lines::Lines;
 pub use login::Login;
 pub use protocol::{Emitter, Output, Permission, Protocol};
-
-use launch::tool_of;
 
 use crate::domain::Failure;
 use crate::limits::MIB;

@@ -35,6 +35,10 @@ impl Output {
     pub(super) fn notice(message: impl Into<String>) -> Self {
         Body::notice(message).into()
     }
+
+    pub(super) fn compacted() -> Self {
+        Self::notice("the history was too long for the model, so the agent has compacted it to a summary")
+    }
 }
 
 impl From<Body> for Output {

@@ -86,11 +86,12 @@ impl NodeStore {
     /// For a claim that could not be committed. Its own row does not count, since a commit that is
     /// reported as failed may have landed.
     pub async fn has_run_before(&self, attempt: AttemptId) -> Result<bool, StoreError> {
-        self.database.read(move |connection| has_run_before(connection, &attempt)).await
+        self.database.blocking(move |connection| has_run_before(connection, &attempt)).await
     }
 
     pub async fn save(&self, saves: Arc<BTreeMap<AttemptId, Save>>) -> Result<(), StoreError> {
-        self.database.commit(move |connection| saves.values().try_for_each(|one| save(connection, one))).await
+        let work = move |connection: &Connection| saves.values().try_for_each(|one| save(connection, one));
+        Ok(self.database.commit(work).await?)
     }
 
     /// Deletes released attempts of runs that were made before `cutoff`, and says how many. There may
@@ -107,7 +108,7 @@ impl NodeStore {
             execute(connection, sql, newest.clone())?;
             execute(connection, "DELETE FROM attempts WHERE released AND (run, number) < (?, ?)", newest)
         };
-        self.database.commit(work).await
+        Ok(self.database.commit(work).await?)
     }
 }
 

@@ -77,7 +77,8 @@ impl Rig {
     }
 
     fn body(&self, prompt: &str, functions: &[&str]) -> Value {
-        let tool = |name| json!({"type": "function", "function": {"name": name, "parameters": {"type": "object"}}});
+        let tool =
+            |name| json!({"type": "function", "function": {"name": name, "parameters": {"type": "object"}}});
         let mut body = WAYS[0].body(self.cli.agent, &[prompt]);
         body["tools"] = functions.iter().map(tool).collect();
         body
@@ -85,7 +86,11 @@ impl Rig {
 
     fn notices(&self, run: &Value) -> String {
         let events = self.fleet.api.events(id(run));
-        events.iter().filter(|event| event["type"] == "notice").map(|event| event["message"].to_string()).collect()
+        events
+            .iter()
+            .filter(|event| event["type"] == "notice")
+            .map(|event| event["message"].to_string())
+            .collect()
     }
 
     /// The model's latest request: the names of its tools, and all of it as text.
@@ -230,10 +235,12 @@ fn a_shim_finds_the_cli_under_home_in_every_kind_of_turn(cli: Cli) {
 on_fake_and_real!(a_chat_turn_reads_no_skill_of_the_owners: codex);
 fn a_chat_turn_reads_no_skill_of_the_owners(cli: Cli) {
     let rig = cli.start();
-    rig.fleet.write("home/.agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: CANARY\n---\nCANARY");
+    rig.fleet
+        .write("home/.agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: CANARY\n---\nCANARY");
     // Another system prompt needs another process, which resumes the conversation.
     for (prompt, system) in [("use $deploy", "One."), ("again, $deploy", "Two.")] {
-        let run = rig.run(json!({"prompt": prompt, "system": system, "agentic": false, "conversation": "talk"}));
+        let run =
+            rig.run(json!({"prompt": prompt, "system": system, "agentic": false, "conversation": "talk"}));
         assert_eq!(answer(&run), format!("reply:{prompt}"));
         let (_, request) = rig.last_request();
         assert!(request.contains("use $deploy") && !request.contains("CANARY"), "{request}");
@@ -247,11 +254,22 @@ fn any_valid_name_is_the_callers(cli: Cli) {
     let clashing = ["exec_command", "apply_patch", "Bash", "Write", "mcp__files__read"];
     let with_long = [&clashing[..], &[&long]].concat();
     let cases: &[(&str, &[&str])] = match cli.agent {
-        "claude" => &[("Bash", &clashing), ("mcp__files__read", &clashing), ("Write", &with_long), (&long, &with_long)],
-        _ => &[("exec_command", &clashing), ("apply_patch", &clashing), ("mcp__files__read", &clashing), (&long, &with_long)],
+        "claude" => &[
+            ("Bash", &clashing),
+            ("mcp__files__read", &clashing),
+            ("Write", &with_long),
+            (&long, &with_long),
+        ],
+        _ => &[
+            ("exec_command", &clashing),
+            ("apply_patch", &clashing),
+            ("mcp__files__read", &clashing),
+            (&long, &with_long),
+        ],
     };
     // Any of the CLIs' own tools would make the file of this, and `Write` would trim the content.
-    let input = json!({"cmd": "touch made", "command": "touch made", "file_path": "made", "content": "a  \n"});
+    let input =
+        json!({"cmd": "touch made", "command": "touch made", "file_path": "made", "content": "a  \n"});
     for (name, offered) in cases {
         let body = rig.body(&format!("[[call {name} {input}]]"), offered);
         let reply = WAYS[0].send(&rig.fleet.api, &body);

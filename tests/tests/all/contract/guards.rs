@@ -71,7 +71,10 @@ on_agents!(a_hook_that_stops_the_turn_fails_it: claude);
 fn a_hook_that_stops_the_turn_fails_it(agent: &'static str) {
     let real = Real::start(agent);
     let hook = json!({"type": "command", "command": r#"echo '{"continue": false}'"#});
-    real.write("home/.claude/settings.json", json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}).to_string());
+    real.write(
+        "home/.claude/settings.json",
+        json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}).to_string(),
+    );
     let run = real.run(json!({"prompt": "[[tool echo hi]]"}));
     assert_contains(run["error"]["message"].to_string(), "stopped the turn");
 }
@@ -84,7 +87,8 @@ fn a_prompt_that_a_hook_refuses_fails(agent: &'static str) {
     let hook = json!({"type": "command", "command": "echo no secrets >&2; exit 2"});
     let hooks = json!({"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}});
     let file = real.write("home/.codex/hooks.json", hooks.to_string());
-    let trust = format!("[hooks.state.\"{}:user_prompt_submit:0:0\"]\ntrusted_hash = \"{HASH}\"", file.display());
+    let trust =
+        format!("[hooks.state.\"{}:user_prompt_submit:0:0\"]\ntrusted_hash = \"{HASH}\"", file.display());
     real.write("home/.codex/config.toml", format!("{}\n{trust}\n", real.read("home/.codex/config.toml")));
 
     let run = real.run(json!({"prompt": "hello"}));

@@ -6,6 +6,7 @@ mod approvals;
 mod chat;
 mod conversations;
 mod doctor;
+mod guards;
 mod parity;
 mod quota;
 mod rig;

@@ -100,6 +100,10 @@ impl Launcher {
                     Err(Failure::new(ErrorKind::Agent, format!("cannot read {}: {error}", path.display())))
                 }
             },
+            Need::Resolved(path) => {
+                let resolved = self.profile.node.host.files.resolve(&path);
+                Ok(resolved.ok().map(|path| path.display().to_string()))
+            }
             Need::Printed(args) => {
                 // The lock is held throughout, so that runs that start together ask once.
                 let mut printed = self.printed.lock().await;
