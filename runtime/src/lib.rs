@@ -34,7 +34,6 @@ pub mod node;
 pub mod programs;
 pub mod run;
 mod store;
-mod strangers;
 mod terminal;
 mod timers;
 mod unauthenticated;

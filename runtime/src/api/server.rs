@@ -20,7 +20,7 @@ use crate::config::Secret;
 use crate::host::{Listener, Stream};
 use crate::http::WriteTimeout;
 use crate::limits::{BODY_BYTES_MAX, WRITE_STALL_MAX};
-use crate::strangers::{Stranger, Strangers};
+use crate::unauthenticated::{Ticket, Unauthenticated};
 
 /// How long replies that are under way may take once the API is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ pub async fn serve(
 ) {
     let service = TowerToHyperService::new(router);
     let server = Arc::new(Server { service, token_digest: token.digest(), shutdown });
-    let strangers = Strangers::default();
+    let unauthenticated = Unauthenticated::new(listener.descriptors_max());
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -54,12 +54,12 @@ pub async fn serve(
             () = server.shutdown.cancelled() => break,
             Some(_) = connections.join_next() => {}
             connection = listener.accept() => {
-                let (server, stranger) = (server.clone(), strangers.admit());
+                let (server, ticket) = (server.clone(), unauthenticated.admit());
                 connections.spawn(async move {
                     tokio::select! {
                         biased;
-                        () = server.converse(connection.stream, &stranger) => {}
-                        () = stranger.expelled() => {}
+                        () = server.converse(connection.stream, &ticket) => {}
+                        () = ticket.evicted() => {}
                     }
                 });
             }
@@ -70,10 +70,10 @@ pub async fn serve(
 }
 
 impl Server {
-    async fn converse(&self, mut stream: Box<dyn Stream>, stranger: &Stranger) {
+    async fn converse(&self, mut stream: Box<dyn Stream>, ticket: &Ticket) {
         let service = service_fn(|mut request: Request<Incoming>| {
             if self.has_token(request.headers()) {
-                stranger.welcome();
+                ticket.authenticate();
                 request.extensions_mut().insert(Authenticated);
             }
             self.service.call(request)
