@@ -77,3 +77,15 @@ fn profiles_share_a_login_unless_something_could_select_another() {
     assert_eq!(login("unknown"), None);
     assert!(!node.to_string().contains("made-up"));
 }
+
+#[test]
+fn a_reset_that_only_the_message_names_is_when_to_retry() {
+    let script =
+        r#"echo '{"type":"turn.failed","error":{"message":"You have hit your usage limit · resets in 2h"}}'"#;
+    let fleet = with_script("output_format: codex-json, toolless: true", script).start();
+    let chat = json!({"model": "cli/script", "messages": [{"role": "user", "content": "hi"}]});
+    let reply = fleet.api.post("/v1/chat/completions", chat);
+    let seconds: u64 = reply.header("retry-after").unwrap().parse().unwrap();
+    assert_eq!(reply.status, 429);
+    assert!((7000..=7200).contains(&seconds), "{seconds}");
+}
