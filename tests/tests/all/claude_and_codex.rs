@@ -43,7 +43,11 @@ struct Rig {
 
 impl Cli {
     fn start(self) -> Rig {
-        self.start_with(Fleet::with_profiles(&format!("{0}: {{agent: {0}}}", self.agent)))
+        self.start_with(self.setup())
+    }
+
+    fn setup(self) -> Setup {
+        Fleet::with_profiles(&format!("{0}: {{agent: {0}}}", self.agent))
     }
 
     fn start_with(self, setup: Setup) -> Rig {
@@ -234,13 +238,12 @@ fn a_shim_finds_the_cli_under_home_in_every_kind_of_turn(cli: Cli) {
 
 on_fake_and_real!(a_chat_turn_reads_no_skill_of_the_owners: codex);
 fn a_chat_turn_reads_no_skill_of_the_owners(cli: Cli) {
-    let rig = cli.start();
+    // With no idle process, the second turn needs a new one, which resumes the conversation.
+    let rig = cli.start_with(cli.setup().node("runtime: {max_idle: 0}"));
     rig.fleet
         .write("home/.agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: CANARY\n---\nCANARY");
-    // Another system prompt needs another process, which resumes the conversation.
-    for (prompt, system) in [("use $deploy", "One."), ("again, $deploy", "Two.")] {
-        let run =
-            rig.run(json!({"prompt": prompt, "system": system, "agentic": false, "conversation": "talk"}));
+    for prompt in ["use $deploy", "again, $deploy"] {
+        let run = rig.run(json!({"prompt": prompt, "agentic": false, "conversation": "talk"}));
         assert_eq!(answer(&run), format!("reply:{prompt}"));
         let (_, request) = rig.last_request();
         assert!(request.contains("use $deploy") && !request.contains("CANARY"), "{request}");

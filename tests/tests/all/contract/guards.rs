@@ -1,8 +1,8 @@
 //! What the real Claude Code and Codex are kept from doing. The fakes run no tools, so they cannot show it.
 
-use iop_tests::{assert_contains, json, wait_until};
+use iop_tests::{Fleet, assert_contains, json, wait_until};
 
-use super::{Real, on_agents};
+use super::{Login, Real, on_agents};
 
 on_agents!(files_that_run_commands_are_no_ordinary_edits: claude, codex);
 fn files_that_run_commands_are_no_ordinary_edits(agent: &'static str) {
@@ -39,7 +39,9 @@ fn files_that_run_commands_are_no_ordinary_edits(agent: &'static str) {
 
 on_agents!(the_sandbox_still_allows_what_the_owner_does: codex);
 fn the_sandbox_still_allows_what_the_owner_does(agent: &'static str) {
-    let real = Real::start(agent);
+    // With no idle process, the second turn needs a new one, which resumes the conversation.
+    let setup = Fleet::with_profiles("codex: {agent: codex}").node("runtime: {max_idle: 0}");
+    let real = Real::with(agent, Login::Key, setup);
     std::fs::create_dir(real.workspace().join(".claude")).unwrap();
     let cache = real.folder("cache");
     let allowed = json!([cache]);
@@ -49,9 +51,8 @@ fn the_sandbox_still_allows_what_the_owner_does(agent: &'static str) {
 
     let edge = real.api_port.address().replace(':', "/");
     let command = format!("touch .claude/a {}/a; true > /dev/tcp/{edge} && echo connected", cache.display());
-    // Another system prompt needs another process, which resumes the conversation.
-    for system in ["One.", "Two."] {
-        let turn = json!({"prompt": format!("[[tool {command}]]"), "system": system, "conversation": "talk"});
+    for _ in 0..2 {
+        let turn = json!({"prompt": format!("[[tool {command}]]"), "conversation": "talk"});
         assert!(real.answer(turn).ends_with("connected"));
         std::fs::remove_file(cache.join("a")).unwrap();
         assert!(!real.workspace().join(".claude/a").exists());
