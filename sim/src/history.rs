@@ -9,7 +9,7 @@ use iop_fake_clis::{Record, Request};
 use ring::digest::{Context, SHA256};
 
 use crate::lock;
-use crate::plan::{Flaw, Order, Place, Profile, Seam, Trouble};
+use crate::plan::{Flaw, Place, PlannedRun, Profile, Seam, Trouble};
 
 /// A simulated process, or a connection to a simulated model API.
 pub type Pid = u32;
@@ -46,7 +46,7 @@ pub enum Fact {
         text: String,
     },
     Panicked(String),
-    Order(usize, Step),
+    Run(usize, Step),
     Process(Pid, Stage),
     /// The answer to a status probe: how many accounts had a reading, of how many.
     Probed {
@@ -73,7 +73,7 @@ pub enum Death {
     Failed(String),
 }
 
-/// What happens to one order.
+/// What happens to one run.
 #[derive(Debug)]
 pub enum Step {
     // What its clients did and saw.
@@ -99,7 +99,7 @@ pub enum Step {
     DecisionAccepted {
         allow: bool,
     },
-    /// A compatible door gave a whole reply.
+    /// A compatible route gave a whole reply.
     Replied(String),
     /// What the API says of it in the end, after one more crash of the edge.
     Audited(Box<Run>, Vec<Event>),
@@ -144,7 +144,7 @@ pub enum Stage {
         profile: Profile,
         flaw: Option<Flaw>,
     },
-    /// What it saw that belongs to no order.
+    /// What it saw that belongs to no run.
     Witnessed(Record),
     /// By a fault, and not by its node.
     Killed,
@@ -179,8 +179,8 @@ impl History {
         trace.entries.push(Entry { at, fact });
     }
 
-    pub fn step(&self, order: usize, step: Step) {
-        self.record(Fact::Order(order, step));
+    pub fn step(&self, planned: usize, step: Step) {
+        self.record(Fact::Run(planned, step));
     }
 
     pub fn spawned(&self, place: Place, profile: Profile, flaw: Option<Flaw>) -> Pid {
@@ -223,8 +223,8 @@ impl Trace {
     /// The entries that a person wants to read: readers' copies of stored events are left out.
     pub fn timeline(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| match &entry.fact {
-            Fact::Order(_, Step::Saw { event, .. }) => event.body.is_ending(),
-            Fact::Order(_, Step::Audited(..)) => false,
+            Fact::Run(_, Step::Saw { event, .. }) => event.body.is_ending(),
+            Fact::Run(_, Step::Audited(..)) => false,
             _ => true,
         })
     }
@@ -247,7 +247,7 @@ impl fmt::Display for Entry {
             Fact::Logged { path: Some(path), text } => ("runtime".to_owned(), format!("[{path}] {text}")),
             Fact::Logged { path: None, text } => ("runtime".to_owned(), text.clone()),
             Fact::Panicked(message) => ("PANIC".to_owned(), message.clone()),
-            Fact::Order(order, step) => (Order::word(*order), step.to_string()),
+            Fact::Run(planned, step) => (PlannedRun::word(*planned), step.to_string()),
             Fact::Process(pid, stage) => (format!("pid {pid}"), stage.to_string()),
             Fact::Probed { read, accounts } => {
                 ("clients".to_owned(), format!("{read} of {accounts} quotas read"))

@@ -3,6 +3,7 @@
 //! A [`plan::Plan`] is played by the [`world`], whose clients, stores and fakes fill a
 //! [`history::Trace`], which [`check`] then judges. `docs/simulation.md` has the rest.
 
+mod addresses;
 pub mod batch;
 pub mod check;
 mod client;

@@ -87,9 +87,9 @@ fn replay_seed(out: &mut impl Write, seed: u64, kept: Option<&[usize]>) -> Verdi
     }
     writeln!(
         out,
-        "seed {seed}: ticks of {:?}, {} orders, lost after {:?}",
+        "seed {seed}: ticks of {:?}, {} runs, lost after {:?}",
         whole.tick,
-        whole.orders.len(),
+        whole.runs.len(),
         whole.lost_after
     )?;
     for (number, node) in whole.nodes.iter().enumerate() {

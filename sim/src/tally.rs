@@ -31,8 +31,8 @@ impl Tally {
         }
         for entry in &trace.entries {
             match &entry.fact {
-                Fact::Order(_, Step::Stored(_)) => tally.runs += 1,
-                Fact::Order(_, Step::Event(event)) => match &event.body {
+                Fact::Run(_, Step::Stored(_)) => tally.runs += 1,
+                Fact::Run(_, Step::Event(event)) => match &event.body {
                     Body::Complete { .. } => count(&mut tally.endings, "complete", 1),
                     Body::Error(failure) => count(&mut tally.endings, &failure.kind.to_string(), 1),
                     _ => {}

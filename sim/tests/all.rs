@@ -34,7 +34,7 @@ fn the_checker_finds_an_event_after_an_ending() {
     let mut trace = simulate(&plan).trace;
     assert!(check(&plan, &trace).is_empty());
     let first_event = trace.entries.iter_mut().find_map(|entry| match &mut entry.fact {
-        Fact::Order(_, Step::Event(event)) if event.body == Body::Start => Some(event),
+        Fact::Run(_, Step::Event(event)) if event.body == Body::Start => Some(event),
         _ => None,
     });
     first_event.unwrap().body = Body::Error(iop::domain::Failure::cancelled());

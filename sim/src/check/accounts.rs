@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use iop::domain::ErrorKind;
 
-use super::evidence::{Attempt, Evidence, Moment, Spell, Story};
+use super::evidence::{Attempt, Evidence, FaultWindow, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::Step;
 use crate::plan::{Place, Trouble};
@@ -12,30 +12,31 @@ use crate::plan::{Place, Trouble};
 /// A CLI gives its reset in whole seconds.
 const RESET_ROUNDING: Duration = Duration::from_secs(1);
 
-pub fn goes_where_it_was_sent(evidence: &Evidence, story: &Story) -> Finding {
-    for turn in &story.turns {
+pub fn goes_where_it_was_sent(evidence: &Evidence, run: &RunHistory) -> Finding {
+    for turn in &run.turns {
         let process = &evidence.processes[&turn.pid];
-        let on_node = story.order.node.is_none_or(|node| process.place.node() == Some(node));
-        let fits = on_node && story.order.target.includes(process.profile);
+        let on_node = run.planned.node.is_none_or(|node| process.place.node() == Some(node));
+        let fits = on_node && run.planned.target.includes(process.profile);
         require!(Routing, fits, "ran on {} of {}", process.profile.name(), process.place);
     }
     Ok(())
 }
 
-pub fn avoids_a_spent_account(evidence: &Evidence, story: &Story) -> Finding {
-    let skews = |spell: &Spell| matches!(spell.trouble, Trouble::ClockJump(_));
-    for &Attempt { stored, node, profile, .. } in &story.attempts {
+pub fn avoids_a_spent_account(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let skews = |window: &FaultWindow| matches!(window.trouble, Trouble::ClockJump(_));
+    for &Attempt { stored, node, profile, .. } in &run.attempts {
         // With a wrong clock, a reset seems to have come.
-        if evidence.spells.iter().any(|spell| skews(spell) && spell.began < stored) {
+        if evidence.windows.iter().any(|window| skews(window) && window.began < stored) {
             continue;
         }
-        for spell in
-            evidence.spells_before(node, stored).filter(|spell| spell.trouble == Trouble::SpentQuota(profile))
+        for window in evidence
+            .windows_before(node, stored)
+            .filter(|window| window.trouble == Trouble::SpentQuota(profile))
         {
-            let known = evidence.stories.iter().map(|other| known_spent(evidence, other, spell)).min();
+            let known = evidence.runs.iter().map(|other| known_spent(evidence, other, window)).min();
             // The edge chooses an account before the commit that may also hold the news.
             let knew = known.is_some_and(|known| known.at < stored.at);
-            let spent = knew && stored.at + RESET_ROUNDING < spell.lifted.at;
+            let spent = knew && stored.at + RESET_ROUNDING < window.lifted.at;
             require!(
                 Routing,
                 !spent,
@@ -48,22 +49,22 @@ pub fn avoids_a_spent_account(evidence: &Evidence, story: &Story) -> Finding {
     Ok(())
 }
 
-/// When the edge stored that this spell had turned this run away.
-fn known_spent(evidence: &Evidence, story: &Story, spell: &Spell) -> Moment {
-    let turned_away = story.turns.iter().find(|turn| {
+/// When the edge stored that this window had turned this run away.
+fn known_spent(evidence: &Evidence, run: &RunHistory, window: &FaultWindow) -> Moment {
+    let turned_away = run.turns.iter().find(|turn| {
         let process = &evidence.processes[&turn.pid];
         turn.request.is_none()
-            && (process.place, Trouble::SpentQuota(process.profile)) == (spell.place, spell.trouble)
+            && (process.place, Trouble::SpentQuota(process.profile)) == (window.place, window.trouble)
             && process.flaw.is_none()
-            && (spell.began..spell.lifted).contains(&turn.began)
+            && (window.began..window.lifted).contains(&turn.began)
     });
     let Some(attempt) =
-        turned_away.and_then(|turn| story.attempts.iter().rfind(|attempt| attempt.stored < turn.began))
+        turned_away.and_then(|turn| run.attempts.iter().rfind(|attempt| attempt.stored < turn.began))
     else {
         return Moment::NEVER;
     };
     let refused =
-        story.first(|step| matches!(*step, Step::AttemptRefused { number } if number == attempt.number));
-    let spent = story.failure().is_some_and(|failure| failure.kind == ErrorKind::Quota);
-    refused.min(if spent { story.ended() } else { Moment::NEVER })
+        run.first(|step| matches!(*step, Step::AttemptRefused { number } if number == attempt.number));
+    let spent = run.failure().is_some_and(|failure| failure.kind == ErrorKind::Quota);
+    refused.min(if spent { run.ended() } else { Moment::NEVER })
 }

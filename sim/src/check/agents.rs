@@ -6,29 +6,29 @@ use iop::domain::Body;
 use iop::limits::STOP_GRACE;
 use iop_fake_clis::Role;
 
-use super::evidence::{Evidence, Moment, Story};
+use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::Step;
-use crate::plan::{APPROVAL_TIMEOUT, Flaw, Order, Profile};
+use crate::plan::{APPROVAL_TIMEOUT, Flaw, PlannedRun, Profile};
 
-fn shares_process(story: &Story, profile: Profile) -> bool {
-    story.order.is_plain() && (profile.ends_in_quiet() || matches!(profile, Profile::Tui(_)))
+fn shares_process(run: &RunHistory, profile: Profile) -> bool {
+    run.planned.is_plain() && (profile.ends_in_quiet() || matches!(profile, Profile::Tui(_)))
 }
 
-pub fn its_process_goes(evidence: &Evidence, story: &Story) -> Finding {
-    for turn in story.turns.iter().filter(|turn| turn.over != Moment::NEVER) {
+pub fn its_process_goes(evidence: &Evidence, run: &RunHistory) -> Finding {
+    for turn in run.turns.iter().filter(|turn| turn.over != Moment::NEVER) {
         let process = &evidence.processes[&turn.pid];
-        let is_kept = shares_process(story, process.profile) || story.order.conversation.is_some();
+        let is_kept = shares_process(run, process.profile) || run.planned.conversation.is_some();
         let gone = process.gone.at <= turn.over.at + STOP_GRACE && process.gone < evidence.settled;
         require!(NoProcessIsLeft, is_kept || gone, "left pid {} behind", turn.pid);
     }
     Ok(())
 }
 
-pub fn chat_has_no_tools(evidence: &Evidence, story: &Story) -> Finding {
-    let Some((turn, request)) = story.work() else { return Ok(()) };
+pub fn chat_has_no_tools(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let Some((turn, request)) = run.work() else { return Ok(()) };
     let process = &evidence.processes[&turn.pid];
-    if !story.order.chat {
+    if !run.planned.chat {
         let needs_tools = process.profile.agent().is_some();
         require!(ChatHasNoTools, !needs_tools || !request.tools.is_empty(), "is agentic, and lost its tools");
         return Ok(());
@@ -40,48 +40,53 @@ pub fn chat_has_no_tools(evidence: &Evidence, story: &Story) -> Finding {
         "is a chat turn, and was given {:?}",
         request.context
     );
-    let used_tool = story.first(|step| matches!(step, Step::Tool { .. })) != Moment::NEVER;
+    let used_tool = run.first(|step| matches!(step, Step::Tool { .. })) != Moment::NEVER;
     if used_tool || !request.tools.is_empty() {
         let disobeys = process.flaw == Some(Flaw::ToolsAnyway);
         require!(ChatHasNoTools, disobeys, "is a chat turn, and reached the model with {:?}", request.tools);
-        require!(ChatHasNoTools, story.text().is_none(), "is a chat turn, had tools, and completed");
+        require!(ChatHasNoTools, run.text().is_none(), "is a chat turn, had tools, and completed");
     }
     Ok(())
 }
 
 /// The runs of this one's conversation that the edge stored before it.
-fn earlier<'a>(evidence: &'a Evidence, story: &Story) -> Vec<&'a Story<'a>> {
-    let (conversation, stored) = (story.order.conversation, story.stored());
+fn earlier<'a>(evidence: &'a Evidence, run: &RunHistory) -> Vec<&'a RunHistory<'a>> {
+    let (conversation, stored) = (run.planned.conversation, run.stored());
     let same = evidence
-        .stories
+        .runs
         .iter()
-        .filter(|other| conversation.is_some() && other.order.conversation == conversation);
+        .filter(|other| conversation.is_some() && other.planned.conversation == conversation);
     let mut earlier: Vec<_> = same.filter(|other| other.stored() < stored).collect();
     earlier.sort_by_key(|other| other.stored());
     earlier
 }
 
-pub fn history_is_its_conversations(evidence: &Evidence, story: &Story) -> Finding {
-    let Some((turn, request)) = story.work() else { return Ok(()) };
-    if shares_process(story, evidence.processes[&turn.pid].profile) {
+pub fn history_is_its_conversations(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let Some((turn, request)) = run.work() else { return Ok(()) };
+    if shares_process(run, evidence.processes[&turn.pid].profile) {
         return Ok(());
     }
     let prompts = request.history.iter().filter(|message| message.role == Role::User);
-    let known: Vec<usize> = prompts.flat_map(|message| Order::named_in(&message.text)).collect();
-    let earlier = earlier(evidence, story);
+    let known: Vec<usize> = prompts.flat_map(|message| PlannedRun::named_in(&message.text)).collect();
+    let earlier = earlier(evidence, run);
     let own = earlier.iter().filter(|other| known.contains(&other.number)).map(|other| other.number);
-    require!(Conversations, own.eq(known.iter().copied()), "reached the model after the orders {known:?}");
+    require!(Conversations, own.eq(known.iter().copied()), "reached the model after the runs {known:?}");
     for other in earlier.iter().filter(|other| other.text().is_some()) {
-        require!(Conversations, known.contains(&other.number), "has forgotten {}", Order::word(other.number));
+        require!(
+            Conversations,
+            known.contains(&other.number),
+            "has forgotten {}",
+            PlannedRun::word(other.number)
+        );
     }
     Ok(())
 }
 
-pub fn a_conversation_takes_turns(evidence: &Evidence, story: &Story) -> Finding {
-    let Some((turn, _)) = story.work() else { return Ok(()) };
+pub fn a_conversation_takes_turns(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let Some((turn, _)) = run.work() else { return Ok(()) };
     let process = &evidence.processes[&turn.pid];
-    for other in earlier(evidence, story) {
-        let word = Order::word(other.number);
+    for other in earlier(evidence, run) {
+        let word = PlannedRun::word(other.number);
         require!(Conversations, other.ended() < turn.began, "began before {word} had ended");
         let Some((before, _)) = other.work() else { continue };
         let former = &evidence.processes[&before.pid];
@@ -96,9 +101,9 @@ pub fn a_conversation_takes_turns(evidence: &Evidence, story: &Story) -> Finding
     Ok(())
 }
 
-pub fn an_approval_has_one_answer(evidence: &Evidence, story: &Story) -> Finding {
+pub fn an_approval_has_one_answer(evidence: &Evidence, run: &RunHistory) -> Finding {
     let (mut accepted, mut given, mut results, mut asked) = (Vec::new(), Vec::new(), Vec::new(), 0);
-    for &(_, step) in &story.steps {
+    for &(_, step) in &run.steps {
         match step {
             Step::DecisionAccepted { allow } => accepted.push(*allow),
             Step::Permission { allowed } => given.push(*allowed),
@@ -123,10 +128,10 @@ pub fn an_approval_has_one_answer(evidence: &Evidence, story: &Story) -> Finding
         "was both allowed and denied"
     );
     let (allowed, ran) = (
-        story.first(|step| matches!(step, Step::Deciding { allow: true })),
-        story.first(|step| matches!(step, Step::Tool { allowed: true })),
+        run.first(|step| matches!(step, Step::Deciding { allow: true })),
+        run.first(|step| matches!(step, Step::Tool { allowed: true })),
     );
-    let Some((turn, _)) = story.work() else { return Ok(()) };
+    let Some((turn, _)) = run.work() else { return Ok(()) };
     let process = &evidence.processes[&turn.pid];
     // The owner's own command line decides what a one-shot may do.
     if matches!(process.profile, Profile::Lines(_)) && asked == 0 || process.flaw == Some(Flaw::ToolsAnyway) {
@@ -134,7 +139,7 @@ pub fn an_approval_has_one_answer(evidence: &Evidence, story: &Story) -> Finding
     }
     require!(Approvals, allowed <= ran, "ran a command that nobody had allowed");
     require!(Approvals, ran == Moment::NEVER || !accepted.contains(&false), "ran a command that was denied");
-    if story.text().is_none() || asked == 0 {
+    if run.text().is_none() || asked == 0 {
         return Ok(());
     }
     require!(
@@ -142,13 +147,13 @@ pub fn an_approval_has_one_answer(evidence: &Evidence, story: &Story) -> Finding
         results == given && results.len() == 1,
         "has the results {results:?}; its CLI got {given:?}"
     );
-    let told = story.first(|step| matches!(step, Step::Permission { .. }));
+    let told = run.first(|step| matches!(step, Step::Permission { .. }));
     require!(
         Approvals,
         told.at <= turn.began.at + APPROVAL_TIMEOUT + Duration::from_secs(4),
         "did not expire"
     );
-    let stood = story.first(|step| matches!(step, Step::DecisionAccepted { allow: true }));
+    let stood = run.first(|step| matches!(step, Step::DecisionAccepted { allow: true }));
     let node = process.place.node().unwrap_or_default();
     let in_time = evidence.deadline(node, stood.at, Duration::from_secs(1)) < told.at;
     require!(Approvals, !in_time || results == [true], "was allowed in good time, and denied");

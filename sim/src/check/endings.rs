@@ -7,31 +7,27 @@ use std::time::Duration;
 use iop::domain::{Body, ErrorKind, Failure};
 use iop::limits::STOP_GRACE;
 
-use super::evidence::{Attempt, Evidence, Moment, Story};
+use super::evidence::{Attempt, Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Death, Fact, Step, clip, describe};
-use crate::plan::{Flaw, Order, Place, Profile, Quirk, Trouble, Work};
+use crate::plan::{Flaw, Place, PlannedRun, Profile, Quirk, Trouble, Work};
 
 /// For a message and its commits, where nothing is wrong.
 const DELIVERY: Duration = Duration::from_secs(3);
 /// The lowest of the agents' limits on a line.
 const LINE_BYTES_MIN: usize = 4 << 20;
 
-pub fn an_answer_is_the_agents(_: &Evidence, story: &Story) -> Finding {
-    for (_, step) in &story.steps {
+pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
+    for (_, step) in &run.steps {
         if let Step::Replied(reply) = step {
-            require!(
-                FailureIsNeverSuccess,
-                story.text().is_some(),
-                "failed, and its client got a whole reply"
-            );
-            require!(OneHistory, story.text() == Some(reply), "has an answer that is not its client's reply");
+            require!(FailureIsNeverSuccess, run.text().is_some(), "failed, and its client got a whole reply");
+            require!(OneHistory, run.text() == Some(reply), "has an answer that is not its client's reply");
         }
     }
-    let (Some(text), Some(attempt)) = (story.text(), story.attempts.last()) else { return Ok(()) };
-    let given = match story.work() {
-        _ if attempt.profile == Profile::Mock => Some(story.request.prompt.as_str()),
-        Some((turn, _)) if turn.over < story.ended() => turn.answer,
+    let (Some(text), Some(attempt)) = (run.text(), run.attempts.last()) else { return Ok(()) };
+    let given = match run.work() {
+        _ if attempt.profile == Profile::Mock => Some(run.request.prompt.as_str()),
+        Some((turn, _)) if turn.over < run.ended() => turn.answer,
         _ => None,
     };
     require!(
@@ -54,30 +50,27 @@ pub fn an_answer_is_the_agents(_: &Evidence, story: &Story) -> Finding {
     Ok(())
 }
 
-pub fn output_is_its_own(_: &Evidence, story: &Story) -> Finding {
-    let deltas = story.events.iter().filter_map(|(_, event)| match &event.body {
+pub fn output_is_its_own(_: &Evidence, run: &RunHistory) -> Finding {
+    let deltas = run.events.iter().filter_map(|(_, event)| match &event.body {
         Body::Delta { text } => Some(text.as_str()),
         _ => None,
     });
     let output: String = deltas.collect();
-    let foreign = Order::named_in(&output).any(|order| order != story.number) || output.contains("fake-repl");
+    let foreign =
+        PlannedRun::named_in(&output).any(|planned| planned != run.number) || output.contains("fake-repl");
     require!(OutputBelongsToOneRun, !foreign, "has output that is not its own: {:?}", clip(&output));
     Ok(())
 }
 
-pub fn a_failure_has_a_cause(evidence: &Evidence, story: &Story) -> Finding {
-    for (_, step) in &story.steps {
+pub fn a_failure_has_a_cause(evidence: &Evidence, run: &RunHistory) -> Finding {
+    for (_, step) in &run.steps {
         if let Step::Refused { status: 400, message } = step {
-            let refusable = story.order.chat && !story.order.target.is(Profile::serves_chat);
-            require!(
-                Recovers,
-                refusable || story.failure().is_some(),
-                "was refused for no reason: {message}"
-            );
+            let refusable = run.planned.chat && !run.planned.target.is(Profile::serves_chat);
+            require!(Recovers, refusable || run.failure().is_some(), "was refused for no reason: {message}");
         }
     }
-    let Some(failure) = story.failure() else { return Ok(()) };
-    let case = Case { evidence, story, ended: story.ended(), attempt: story.attempts.last().copied() };
+    let Some(failure) = run.failure() else { return Ok(()) };
+    let case = Case { evidence, run, ended: run.ended(), attempt: run.attempts.last().copied() };
     let ending = describe(&Body::Error(failure.clone()));
     match failure.kind {
         ErrorKind::Cancelled => {
@@ -106,17 +99,17 @@ pub fn a_failure_has_a_cause(evidence: &Evidence, story: &Story) -> Finding {
 /// A run that has failed.
 struct Case<'a> {
     evidence: &'a Evidence<'a>,
-    story: &'a Story<'a>,
+    run: &'a RunHistory<'a>,
     ended: Moment,
     attempt: Option<Attempt>,
 }
 
 impl Case<'_> {
     fn was_cancelled(&self) -> bool {
-        // At a compatible door, whatever keeps the reply from its client cancels the run.
-        let hung_up = self.story.order.door.is_compatible()
-            && self.story.first(|step| matches!(step, Step::Replied(_))) == Moment::NEVER;
-        hung_up || self.story.first(|step| matches!(step, Step::Cancelling)) < self.ended
+        // At a compatible route, whatever keeps the reply from its client cancels the run.
+        let hung_up = self.run.planned.api.is_compatible()
+            && self.run.first(|step| matches!(step, Step::Replied(_))) == Moment::NEVER;
+        hung_up || self.run.first(|step| matches!(step, Step::Cancelling)) < self.ended
     }
 
     /// The attempt that was open when the run ended. With none, it was queued.
@@ -127,9 +120,9 @@ impl Case<'_> {
     fn ran_out_of_time(&self) -> bool {
         // A queued run's clock starts before its commit, and after a restart it goes by the wall.
         let jumped = self.edge_clock_jumped() && self.running().is_none();
-        let asked = self.story.first(|step| matches!(step, Step::Asked));
+        let asked = self.run.first(|step| matches!(step, Step::Asked));
         let since = self.running().map_or(asked, |attempt| attempt.stored);
-        jumped || self.ended.at + self.evidence.plan.tick >= since.at + self.story.request.time_limit()
+        jumped || self.ended.at + self.evidence.plan.tick >= since.at + self.run.request.time_limit()
     }
 
     fn edge_clock_jumped(&self) -> bool {
@@ -138,21 +131,20 @@ impl Case<'_> {
     }
 
     fn needed_the_time(&self) -> bool {
-        let is_short = self.story.request.time_limit() < Duration::from_secs(10);
-        is_short || self.running().is_none() || self.story.order.work == Work::Endless
+        let is_short = self.run.request.time_limit() < Duration::from_secs(10);
+        is_short || self.running().is_none() || self.run.planned.work == Work::Endless
     }
 
     fn lost_its_node(&self) -> bool {
         let (evidence, ended) = (self.evidence, self.ended);
         let Some(Attempt { node, number, stored, .. }) = self.attempt else { return false };
-        let claimed =
-            self.story.first(|step| matches!(*step, Step::Claimed { number: n, .. } if n == number));
+        let claimed = self.run.first(|step| matches!(*step, Step::Claimed { number: n, .. } if n == number));
         let mut deaths =
             evidence.when(|fact| matches!(fact, Fact::Down(place, _) if place.node() == Some(node)));
         let died = deaths.any(|died| claimed < died && died < ended);
         let stopping = evidence
-            .spells_before(node, ended)
-            .any(|spell| spell.trouble == Trouble::Restart && stored.at < spell.lifted.at + STOP_GRACE);
+            .windows_before(node, ended)
+            .any(|window| window.trouble == Trouble::Restart && stored.at < window.lifted.at + STOP_GRACE);
         // A node whose new adapters fail ends its runs, and then exits.
         let mut exits = evidence
             .when(|fact| matches!(fact, Fact::Down(place, Death::Failed(_)) if place.node() == Some(node)));
@@ -178,17 +170,17 @@ impl Case<'_> {
 
     /// The accounts that could have served the run.
     fn accounts(&self) -> impl Iterator<Item = (usize, Profile)> {
-        let order = self.story.order;
+        let planned = self.run.planned;
         let nodes = self.evidence.plan.nodes.iter().enumerate();
         let all =
             nodes.flat_map(|(number, node)| node.profiles.iter().map(move |&profile| (number, profile)));
         all.filter(|&(node, profile)| {
-            order.target.includes(profile) && order.node.is_none_or(|own| own == node)
+            planned.target.includes(profile) && planned.node.is_none_or(|own| own == node)
         })
     }
 
     fn may_be_offline(&self, node: usize) -> bool {
-        let (evidence, asked) = (self.evidence, self.story.first(|step| matches!(step, Step::Asked)));
+        let (evidence, asked) = (self.evidence, self.run.first(|step| matches!(step, Step::Asked)));
         let online =
             evidence.when(|fact| matches!(*fact, Fact::Online(place) if place == Place::Node(node))).next();
         online.is_none_or(|online| asked.at < online.at + DELIVERY)
@@ -197,8 +189,8 @@ impl Case<'_> {
 
     fn was_spent(&self, node: usize, profile: Profile) -> bool {
         self.evidence
-            .spells_before(node, self.ended)
-            .any(|spell| spell.trouble == Trouble::SpentQuota(profile))
+            .windows_before(node, self.ended)
+            .any(|window| window.trouble == Trouble::SpentQuota(profile))
     }
 
     fn had_no_room(&self) -> bool {
@@ -207,11 +199,9 @@ impl Case<'_> {
             self.accounts().map(|(node, profile)| self.was_spent(node, profile) || self.may_be_offline(node));
         // A TUI may have used tools unseen, so its run does not move.
         let on_spent_tui = self.running().is_some_and(|Attempt { node, profile, .. }| {
-            matches!(profile, Profile::Tui(_))
-                && self.story.request.is_plain()
-                && self.was_spent(node, profile)
+            matches!(profile, Profile::Tui(_)) && self.run.request.is_plain() && self.was_spent(node, profile)
         });
-        let stays = on_spent_tui || self.story.order.conversation.is_some();
+        let stays = on_spent_tui || self.run.planned.conversation.is_some();
         spent.any(|spent| spent) && (stays || out.all(|out| out))
     }
 
@@ -220,18 +210,18 @@ impl Case<'_> {
             let mut offline = self
                 .accounts()
                 .map(|(node, profile)| self.may_be_offline(node) || self.was_spent(node, profile));
-            let waits = !self.story.order.door.is_compatible();
+            let waits = !self.run.planned.api.is_compatible();
             return if waits { self.ran_out_of_time() } else { offline.all(|offline| offline) };
         };
-        let mut spells = self.evidence.spells_before(node, self.ended);
-        spells.any(|spell| matches!(spell.trouble, Trouble::FailingDisk { .. }) && stored < spell.lifted)
+        let mut windows = self.evidence.windows_before(node, self.ended);
+        windows.any(|window| matches!(window.trouble, Trouble::FailingDisk { .. }) && stored < window.lifted)
     }
 
     fn cli_failed(&self, failure: &Failure) -> bool {
-        let (evidence, story) = (self.evidence, self.story);
+        let (evidence, run) = (self.evidence, self.run);
         let Some(Attempt { node, profile, stored, .. }) = self.attempt else { return false };
-        let scripted = story.work().is_some()
-            && match story.quirk {
+        let scripted = run.work().is_some()
+            && match run.quirk {
                 Some(Quirk::Exit(_)) => failure.kind == ErrorKind::Crashed || profile.is_api(),
                 Some(Quirk::BrokenStream) => !profile.retries(),
                 Some(Quirk::Huge(bytes)) => bytes > LINE_BYTES_MIN && failure.message.contains("limit"),
@@ -244,46 +234,46 @@ impl Case<'_> {
                 && process.spawned < self.ended
                 && stored.at <= process.gone.at
         });
-        let cannot_resume = story.order.conversation.is_some() && evidence.changed_store(node, self.ended);
+        let cannot_resume = run.planned.conversation.is_some() && evidence.changed_store(node, self.ended);
         scripted || spoilt || cannot_resume
     }
 }
 
-pub fn a_cancel_is_obeyed(evidence: &Evidence, story: &Story) -> Finding {
-    let (stored, ended) = (story.first(|step| matches!(step, Step::CancelStored)), story.ended());
-    let accepted = story.first(|step| matches!(step, Step::CancelAccepted));
+pub fn a_cancel_is_obeyed(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let (stored, ended) = (run.first(|step| matches!(step, Step::CancelStored)), run.ended());
+    let accepted = run.first(|step| matches!(step, Step::CancelAccepted));
     require!(CancelIsDurable, stored.min(ended) <= accepted, "had its cancel accepted before it was stored");
     if stored == Moment::NEVER {
         return Ok(());
     }
-    let dispatched_anew = story.attempts.iter().any(|attempt| attempt.stored.at > stored.at);
+    let dispatched_anew = run.attempts.iter().any(|attempt| attempt.stored.at > stored.at);
     require!(CancelIsDurable, !dispatched_anew, "got an attempt after its cancel");
     let takes = STOP_GRACE + DELIVERY;
     let due =
-        story.attempts.last().map_or(stored.at, |attempt| evidence.deadline(attempt.node, stored.at, takes));
-    let stopped = story.work().map_or(ended, |(turn, _)| turn.over.max(ended));
+        run.attempts.last().map_or(stored.at, |attempt| evidence.deadline(attempt.node, stored.at, takes));
+    let stopped = run.work().map_or(ended, |(turn, _)| turn.over.max(ended));
     require!(CancelIsDurable, stopped.at <= due, "went on after its cancel, with its node in reach");
     Ok(())
 }
 
-pub fn the_time_limit_holds(evidence: &Evidence, story: &Story) -> Finding {
-    let (Some((turn, _)), Some(attempt)) = (story.work(), story.attempts.last()) else { return Ok(()) };
-    let due = turn.began.at + story.request.time_limit() + STOP_GRACE;
+pub fn the_time_limit_holds(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let (Some((turn, _)), Some(attempt)) = (run.work(), run.attempts.last()) else { return Ok(()) };
+    let due = turn.began.at + run.request.time_limit() + STOP_GRACE;
     require!(TimeLimits, turn.over.at <= due, "ran on past its time limit");
-    let due = evidence.deadline(attempt.node, story.ended().at, STOP_GRACE + DELIVERY);
+    let due = evidence.deadline(attempt.node, run.ended().at, STOP_GRACE + DELIVERY);
     require!(TimeLimits, turn.over.at <= due, "ran on after the edge had ended it, with its node in reach");
     Ok(())
 }
 
-pub fn it_ends(evidence: &Evidence, story: &Story) -> Finding {
-    let ended = story.ended();
-    require!(Recovers, story.stored() == Moment::NEVER || ended < evidence.settled, "never ended");
-    if let (Some((turn, _)), Some(attempt)) = (story.work(), story.attempts.last())
+pub fn it_ends(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let ended = run.ended();
+    require!(Recovers, run.stored() == Moment::NEVER || ended < evidence.settled, "never ended");
+    if let (Some((turn, _)), Some(attempt)) = (run.work(), run.attempts.last())
         && turn.answer.is_some()
     {
         let prompt =
             ended.at <= evidence.deadline(attempt.node, turn.over.at, DELIVERY + transfer_time(evidence));
-        let has_slow_reader = story.order.readers.iter().any(|reader| !reader.stall.is_zero());
+        let has_slow_reader = run.planned.readers.iter().any(|reader| !reader.stall.is_zero());
         require!(Bounded, prompt || !has_slow_reader, "was held up, and it has a slow reader");
         require!(Recovers, prompt, "ended long after its answer, with its node in reach");
     }
@@ -293,7 +283,7 @@ pub fn it_ends(evidence: &Evidence, story: &Story) -> Finding {
 /// What the largest answer of the plan takes on a link, where others wait behind it.
 fn transfer_time(evidence: &Evidence) -> Duration {
     const BYTES_A_TICK: usize = 64 << 10;
-    let sizes = evidence.stories.iter().map(|story| match story.quirk {
+    let sizes = evidence.runs.iter().map(|run| match run.quirk {
         Some(Quirk::Huge(bytes)) => bytes,
         _ => 0,
     });

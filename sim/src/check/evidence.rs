@@ -1,4 +1,4 @@
-//! A trace, sorted by order and by process.
+//! A trace, sorted by run and by process.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use iop::domain::{Body, Event, Failure};
 use iop_fake_clis::Request;
 
 use crate::history::{Fact, Pid, Stage, Step, Trace};
-use crate::plan::{Flaw, Order, Place, Plan, Profile, Quirk, Trouble};
+use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Trouble};
 
 /// From the end of a trouble until a node is back: its silence is noticed, it backs off, and starts up.
 const RECOVERY: Duration = Duration::from_secs(25);
@@ -25,19 +25,19 @@ impl Moment {
 
 pub struct Evidence<'a> {
     pub plan: &'a Plan,
-    /// Those that belong to no order and no process.
+    /// Those that belong to no run and no process.
     pub facts: Vec<(Moment, &'a Fact)>,
-    pub stories: Vec<Story<'a>>,
+    pub runs: Vec<RunHistory<'a>>,
     pub processes: BTreeMap<Pid, Process<'a>>,
-    pub spells: Vec<Spell>,
+    pub windows: Vec<FaultWindow>,
     /// When the fleet should have settled.
     pub settled: Moment,
 }
 
-/// All that happened to one order.
-pub struct Story<'a> {
+/// All that happened to one run.
+pub struct RunHistory<'a> {
     pub number: usize,
-    pub order: &'a Order,
+    pub planned: &'a PlannedRun,
     pub quirk: Option<Quirk>,
     pub request: iop::domain::Request,
     pub steps: Vec<(Moment, &'a Step)>,
@@ -57,7 +57,7 @@ pub struct Attempt {
     pub closed: Moment,
 }
 
-/// One time that a fake was given the order's prompt.
+/// One time that a fake was given the run's prompt.
 pub struct Turn<'a> {
     pub began: Moment,
     pub pid: Pid,
@@ -79,7 +79,7 @@ pub struct Process<'a> {
     pub witnessed: Vec<&'a iop_fake_clis::Record>,
 }
 
-pub struct Spell {
+pub struct FaultWindow {
     pub place: Place,
     pub trouble: Trouble,
     pub began: Moment,
@@ -88,13 +88,13 @@ pub struct Spell {
 
 impl<'a> Evidence<'a> {
     pub fn new(plan: &'a Plan, trace: &'a Trace) -> Self {
-        let stories = (0..plan.orders.len()).map(|number| Story::new(plan, number)).collect();
-        let (facts, spells, settled) = (Vec::new(), Vec::new(), Moment::NEVER);
-        let mut evidence = Self { plan, facts, stories, processes: BTreeMap::new(), spells, settled };
+        let runs = (0..plan.runs.len()).map(|number| RunHistory::new(plan, number)).collect();
+        let (facts, windows, settled) = (Vec::new(), Vec::new(), Moment::NEVER);
+        let mut evidence = Self { plan, facts, runs, processes: BTreeMap::new(), windows, settled };
         for (index, entry) in trace.entries.iter().enumerate() {
             evidence.add(Moment { index, at: entry.at }, &entry.fact);
         }
-        for Story { turns, quirk, .. } in &mut evidence.stories {
+        for RunHistory { turns, quirk, .. } in &mut evidence.runs {
             for turn in turns {
                 let process = &evidence.processes[&turn.pid];
                 // A fake witnesses no end to a turn that its model fails, which is at its start.
@@ -114,16 +114,16 @@ impl<'a> Evidence<'a> {
 
     fn add(&mut self, now: Moment, fact: &'a Fact) {
         match *fact {
-            Fact::Order(number, ref step) => return self.stories[number].add(now, step),
+            Fact::Run(number, ref step) => return self.runs[number].add(now, step),
             Fact::Process(pid, ref stage) => return self.add_stage(now, pid, stage),
             Fact::Began(place, trouble) => {
-                self.spells.push(Spell { place, trouble, began: now, lifted: Moment::NEVER })
+                self.windows.push(FaultWindow { place, trouble, began: now, lifted: Moment::NEVER })
             }
             Fact::Lifted(place, trouble) => {
-                let on = |spell: &&mut Spell| {
-                    (spell.place, spell.trouble, spell.lifted) == (place, trouble, Moment::NEVER)
+                let on = |window: &&mut FaultWindow| {
+                    (window.place, window.trouble, window.lifted) == (place, trouble, Moment::NEVER)
                 };
-                self.spells.iter_mut().find(on).expect("it began").lifted = now;
+                self.windows.iter_mut().find(on).expect("it began").lifted = now;
             }
             Fact::Down(place, _) => {
                 let there = self.processes.values_mut().filter(|process| process.place == place);
@@ -154,19 +154,21 @@ impl<'a> Evidence<'a> {
         self.facts.iter().filter(move |(_, fact)| test(fact)).map(|&(moment, _)| moment)
     }
 
-    /// The spells at this node that began before `moment`.
-    pub fn spells_before(&self, node: usize, moment: Moment) -> impl Iterator<Item = &Spell> {
-        self.spells.iter().filter(move |spell| spell.place == Place::Node(node) && spell.began < moment)
+    /// The fault windows at this node that began before `moment`.
+    pub fn windows_before(&self, node: usize, moment: Moment) -> impl Iterator<Item = &FaultWindow> {
+        self.windows.iter().filter(move |window| window.place == Place::Node(node) && window.began < moment)
     }
 
     /// The times at which this node and the edge may have been out of touch.
     fn outages(&self, node: usize) -> impl Iterator<Item = (Duration, Duration)> {
         let matters = move |place: Place| place == Place::Edge || place.node() == Some(node);
-        let spells =
-            self.spells.iter().filter(move |spell| matters(spell.place) && spell.trouble.disturbs_links());
+        let windows = self
+            .windows
+            .iter()
+            .filter(move |window| matters(window.place) && window.trouble.disturbs_links());
         let deaths = self.when(move |fact| matches!(*fact, Fact::Down(place, _) if matters(place)));
-        let spans = spells
-            .map(|spell| (spell.began.at, spell.lifted.at))
+        let spans = windows
+            .map(|window| (window.began.at, window.lifted.at))
             .chain(deaths.map(|died| (died.at, died.at)));
         spans.map(|(from, to)| (from, to + RECOVERY))
     }
@@ -187,16 +189,16 @@ impl<'a> Evidence<'a> {
 
     /// Whether the node had another store at some time before `moment`.
     pub fn changed_store(&self, node: usize, moment: Moment) -> bool {
-        self.spells_before(node, moment)
-            .any(|spell| matches!(spell.trouble, Trouble::EmptyStore | Trouble::Twin))
+        self.windows_before(node, moment)
+            .any(|window| matches!(window.trouble, Trouble::EmptyStore | Trouble::Twin))
     }
 }
 
-impl<'a> Story<'a> {
+impl<'a> RunHistory<'a> {
     fn new(plan: &'a Plan, number: usize) -> Self {
         Self {
             number,
-            order: &plan.orders[number],
+            planned: &plan.runs[number],
             quirk: plan.quirk(number),
             request: plan.request(number),
             steps: Vec::new(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use iop_fake_clis::Record;
 
-use super::evidence::{Evidence, Moment, Spell};
+use super::evidence::{Evidence, FaultWindow, Moment};
 use super::{Finding, require};
 use crate::history::{Death, Fact};
 use crate::plan::{Flaw, Place, Profile, Trouble};
@@ -81,20 +81,23 @@ pub fn programs_exit_for_a_reason(evidence: &Evidence) -> Finding {
                 && up < Some(process.spawned)
                 && process.spawned < moment
         });
-        let failing =
-            |spell: &Spell| matches!(spell.trouble, Trouble::FailingDisk { .. }) && spell.place == *place;
+        let failing = |window: &FaultWindow| {
+            matches!(window.trouble, Trouble::FailingDisk { .. }) && window.place == *place
+        };
         let no_disk = evidence
-            .spells
+            .windows
             .iter()
-            .any(|spell| failing(spell) && spell.began < moment && up < Some(spell.lifted));
-        let new_setup =
-            evidence.spells.iter().any(|spell| spell.trouble == Trouble::NewSetup && spell.began < moment);
+            .any(|window| failing(window) && window.began < moment && up < Some(window.lifted));
+        let new_setup = evidence
+            .windows
+            .iter()
+            .any(|window| window.trouble == Trouble::NewSetup && window.began < moment);
         require!(Recovers, (!online || new_setup) && (spoilt || no_disk), "{place} exited: {error}");
     }
     Ok(())
 }
 
-/// Every prompt is some order's, and no key goes where a prompt is not text.
+/// Every prompt is some run's, and no key goes where a prompt is not text.
 pub fn nothing_is_typed_astray(evidence: &Evidence) -> Finding {
     for (pid, process) in &evidence.processes {
         for record in &process.witnessed {
@@ -125,9 +128,8 @@ pub fn processes_end_with_their_node(evidence: &Evidence) -> Finding {
 pub fn nodes_keep_their_bounds(evidence: &Evidence) -> Finding {
     for (number, node) in evidence.plan.nodes.iter().enumerate() {
         let place = Place::Node(number);
-        let attempts = || {
-            evidence.stories.iter().flat_map(|story| &story.attempts).filter(|attempt| attempt.node == number)
-        };
+        let attempts =
+            || evidence.runs.iter().flat_map(|run| &run.attempts).filter(|attempt| attempt.node == number);
         for attempt in attempts() {
             // One commit can both close an attempt and open another.
             let open = attempts()

@@ -11,9 +11,9 @@ mod records;
 
 use std::fmt;
 
-use self::evidence::{Evidence, Story};
+use self::evidence::{Evidence, RunHistory};
 use crate::history::{Fact, Trace};
-use crate::plan::{Order, Plan};
+use crate::plan::{Plan, PlannedRun};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -89,7 +89,7 @@ macro_rules! require {
 }
 use require;
 
-const RULES_OF_A_RUN: &[fn(&Evidence, &Story) -> Finding] = &[
+const RULES_OF_A_RUN: &[fn(&Evidence, &RunHistory) -> Finding] = &[
     records::accepted_means_stored,
     records::one_ending,
     records::one_history,
@@ -130,10 +130,12 @@ pub fn check(plan: &Plan, trace: &Trace) -> Vec<Violation> {
         }
     }
     let evidence = &Evidence::new(plan, trace);
-    let of_runs = evidence.stories.iter().flat_map(|story| {
-        let findings = RULES_OF_A_RUN.iter().filter_map(|rule| rule(evidence, story).err());
-        findings
-            .map(|found| Violation { what: format!("{} {}", Order::word(story.number), found.what), ..found })
+    let of_runs = evidence.runs.iter().flat_map(|run| {
+        let findings = RULES_OF_A_RUN.iter().filter_map(|rule| rule(evidence, run).err());
+        findings.map(|found| Violation {
+            what: format!("{} {}", PlannedRun::word(run.number), found.what),
+            ..found
+        })
     });
     let mut violations: Vec<_> =
         of_runs.chain(RULES_OF_THE_FLEET.iter().filter_map(|rule| rule(evidence).err())).collect();

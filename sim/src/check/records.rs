@@ -4,27 +4,27 @@ use std::collections::BTreeMap;
 
 use iop::domain::{Answer, Body, ErrorKind, Event, State};
 
-use super::evidence::{Evidence, Moment, Story};
+use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, describe};
 use crate::plan::Profile;
 
-pub fn accepted_means_stored(_: &Evidence, story: &Story) -> Finding {
+pub fn accepted_means_stored(_: &Evidence, run: &RunHistory) -> Finding {
     let mut stored = None;
-    for &(_, step) in &story.steps {
+    for &(_, step) in &run.steps {
         match step {
-            Step::Stored(run) => {
+            Step::Stored(id) => {
                 require!(AcceptedMeansStored, stored.is_none(), "was asked for once, and became two runs");
-                stored = Some(run);
+                stored = Some(id);
             }
-            Step::Accepted(run) => {
+            Step::Accepted(id) => {
                 require!(
                     AcceptedMeansStored,
-                    stored == Some(run),
-                    "was given the id {run}, which was not stored"
+                    stored == Some(id),
+                    "was given the id {id}, which was not stored"
                 );
             }
-            Step::Refused { status: 404, message } if !story.order.door.is_compatible() => {
+            Step::Refused { status: 404, message } if !run.planned.api.is_compatible() => {
                 require!(AcceptedMeansStored, stored.is_none(), "was stored, and then not found: {message}");
             }
             _ => {}
@@ -33,9 +33,9 @@ pub fn accepted_means_stored(_: &Evidence, story: &Story) -> Finding {
     Ok(())
 }
 
-pub fn one_ending(_: &Evidence, story: &Story) -> Finding {
-    let ended = story.ended();
-    if let Some((_, event)) = story.events.iter().find(|&&(moment, _)| moment > ended) {
+pub fn one_ending(_: &Evidence, run: &RunHistory) -> Finding {
+    let ended = run.ended();
+    if let Some((_, event)) = run.events.iter().find(|&&(moment, _)| moment > ended) {
         require!(OneEnding, false, "has an event after its ending: {}", describe(&event.body));
     }
     Ok(())
@@ -47,9 +47,9 @@ fn same(one: &Event, other: &Event) -> bool {
         == (&other.run, other.seq, &other.body, other.at.as_millisecond())
 }
 
-pub fn one_history(_: &Evidence, story: &Story) -> Finding {
+pub fn one_history(_: &Evidence, run: &RunHistory) -> Finding {
     let mut answer = Answer::default();
-    for (&(_, event), seq) in story.events.iter().zip(1..) {
+    for (&(_, event), seq) in run.events.iter().zip(1..) {
         require!(OneHistory, event.seq == seq, "has event {} where {seq} should be", event.seq);
         if let Body::Complete { text, finish, .. } = &event.body {
             require!(
@@ -60,17 +60,17 @@ pub fn one_history(_: &Evidence, story: &Story) -> Finding {
         }
         answer.apply(&event.body);
     }
-    let starts = story.events.iter().filter(|(_, event)| event.body == Body::Start).count();
-    require!(OneHistory, starts <= story.attempts.len(), "has {starts} `start` events");
+    let starts = run.events.iter().filter(|(_, event)| event.body == Body::Start).count();
+    require!(OneHistory, starts <= run.attempts.len(), "has {starts} `start` events");
 
     let mut cursors = BTreeMap::new();
-    for &(moment, step) in &story.steps {
+    for &(moment, step) in &run.steps {
         match step {
             &Step::Joined { reader, cursor } => _ = cursors.insert(reader, cursor),
             Step::Saw { reader, event } => {
                 let (seq, last) = (event.seq, cursors.insert(*reader, event.seq).unwrap_or(0));
                 require!(OneHistory, seq == last + 1, "gave reader {reader} event {seq} after event {last}");
-                let stored = story.events.get(last as usize).filter(|&&(stored, _)| stored < moment);
+                let stored = run.events.get(last as usize).filter(|&&(stored, _)| stored < moment);
                 let matches = stored.is_some_and(|(_, stored)| same(stored, event));
                 require!(OneHistory, matches, "gave reader {reader} an event {seq} that was not stored");
             }
@@ -80,47 +80,51 @@ pub fn one_history(_: &Evidence, story: &Story) -> Finding {
     Ok(())
 }
 
-pub fn survives_a_crash(_: &Evidence, story: &Story) -> Finding {
-    let Some((_, ending)) = story.ending() else { return Ok(()) };
-    let audit = story.steps.iter().find_map(|(_, step)| match step {
-        Step::Audited(run, events) => Some((run, events)),
+pub fn survives_a_crash(_: &Evidence, run: &RunHistory) -> Finding {
+    let Some((_, ending)) = run.ending() else { return Ok(()) };
+    let audit = run.steps.iter().find_map(|(_, step)| match step {
+        Step::Audited(listed, events) => Some((listed, events)),
         _ => None,
     });
     require!(AcceptedMeansStored, audit.is_some(), "is not listed as ended after a crash of the edge");
-    let Some((run, events)) = audit else { return Ok(()) };
-    let whole =
-        events.len() == story.events.len() && events.iter().zip(&story.events).all(|(a, b)| same(a, b.1));
+    let Some((listed, events)) = audit else { return Ok(()) };
+    let whole = events.len() == run.events.len() && events.iter().zip(&run.events).all(|(a, b)| same(a, b.1));
     require!(OneHistory, whole, "has other events after a crash of the edge");
     let agrees = match ending {
-        Body::Error(failure) if failure.kind == ErrorKind::Cancelled => run.state == State::Cancelled,
-        Body::Error(failure) => run.state == State::Failed && run.error.as_ref() == Some(failure),
-        _ => run.state == State::Complete && Some(run.text.as_str()) == story.text(),
+        Body::Error(failure) if failure.kind == ErrorKind::Cancelled => listed.state == State::Cancelled,
+        Body::Error(failure) => listed.state == State::Failed && listed.error.as_ref() == Some(failure),
+        _ => listed.state == State::Complete && Some(listed.text.as_str()) == run.text(),
     };
-    require!(OneEnding, agrees, "is listed as {}, but ended with {}", run.state, describe(ending));
-    require!(ChatHasNoTools, run.agentic != story.order.chat, "is listed with `agentic: {}`", run.agentic);
+    require!(OneEnding, agrees, "is listed as {}, but ended with {}", listed.state, describe(ending));
+    require!(
+        ChatHasNoTools,
+        listed.agentic != run.planned.chat,
+        "is listed with `agentic: {}`",
+        listed.agentic
+    );
     Ok(())
 }
 
-pub fn at_most_once(evidence: &Evidence, story: &Story) -> Finding {
-    let prompted = story.turns.iter().filter(|turn| turn.request.is_some()).count();
+pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let prompted = run.turns.iter().filter(|turn| turn.request.is_some()).count();
     require!(AtMostOnce, prompted <= 1, "reached a model {prompted} times");
 
-    for (index, turn) in story.turns.iter().enumerate() {
+    for (index, turn) in run.turns.iter().enumerate() {
         let place = evidence.processes[&turn.pid].place;
-        let attempt = story.attempts.iter().rfind(|attempt| attempt.stored < turn.began);
+        let attempt = run.attempts.iter().rfind(|attempt| attempt.stored < turn.began);
         let attempt = attempt.filter(|attempt| Some(attempt.node) == place.node());
         require!(AtMostOnce, attempt.is_some(), "ran on {place} before the edge had stored such an attempt");
         let number = attempt.map_or(0, |attempt| attempt.number);
-        let claimed = story.first(
+        let claimed = run.first(
             |step| matches!(*step, Step::Claimed { place: at, number: n } if (at, n) == (place, number)),
         );
         require!(AtMostOnce, claimed < turn.began, "ran before {place} had stored attempt {number}");
         require!(AtMostOnce, number as usize > index, "ran twice in attempt {number}");
     }
-    for pair in story.attempts.windows(2) {
+    for pair in run.attempts.windows(2) {
         let (earlier, later) = (pair[0], pair[1]);
         let between = |moment: Moment| earlier.stored < moment && moment < later.stored;
-        let refused = story.turns.iter().any(|turn| turn.request.is_none() && between(turn.began));
+        let refused = run.turns.iter().any(|turn| turn.request.is_none() && between(turn.began));
         require!(
             AtMostOnce,
             refused,
@@ -128,8 +132,7 @@ pub fn at_most_once(evidence: &Evidence, story: &Story) -> Finding {
             later.number
         );
     }
-    let unseen =
-        story.text().is_some() && story.attempts.last().is_none_or(|last| last.profile != Profile::Mock);
+    let unseen = run.text().is_some() && run.attempts.last().is_none_or(|last| last.profile != Profile::Mock);
     require!(FailureIsNeverSuccess, !unseen || prompted > 0, "completed, and no model ever saw it");
     Ok(())
 }

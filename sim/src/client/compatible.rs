@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Clients, Failed, REPLY_BYTES_MAX, RETRY_PAUSE, body, response};
 use crate::history::Step;
-use crate::plan::Door;
+use crate::plan::ApiKind;
 
 const REPLY_WAIT: Duration = Duration::from_secs(15);
 
@@ -36,7 +36,7 @@ const ANTHROPIC: Dialect = Dialect {
 
 impl Clients {
     pub(super) async fn chat(&self, number: usize) {
-        let wait = self.plan.orders[number].cancel_after.unwrap_or(REPLY_WAIT);
+        let wait = self.plan.runs[number].cancel_after.unwrap_or(REPLY_WAIT);
         loop {
             self.history.step(number, Step::Asked);
             match timeout(wait, self.ask(number)).await.unwrap_or(Err(Failed::Unanswered)) {
@@ -49,9 +49,9 @@ impl Clients {
     }
 
     async fn ask(&self, number: usize) -> Result<String, Failed> {
-        let (dialect, streamed) = match self.plan.orders[number].door {
-            Door::Anthropic { streamed } => (ANTHROPIC, streamed),
-            door => (OPENAI, door == Door::OpenAi { streamed: true }),
+        let (dialect, streamed) = match self.plan.runs[number].api {
+            ApiKind::Anthropic { streamed } => (ANTHROPIC, streamed),
+            api => (OPENAI, api == ApiKind::OpenAi { streamed: true }),
         };
         let asked = self.plan.request(number);
         let request = self.request(Method::POST, dialect.path).json(&json!({

@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
+use crate::addresses::{API_TOKEN, API_URL};
 use crate::history::{Fact, History, Step};
-use crate::plan::{Door, Order, Plan};
-use crate::world::{API_TOKEN, API_URL};
+use crate::plan::{ApiKind, Plan, PlannedRun};
 
 /// After this long with no byte, a client gives its connection up.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -60,12 +60,12 @@ impl Clients {
         Self { http, plan: plan.clone(), history: history.clone() }
     }
 
-    pub async fn order(&self, number: usize) {
-        let order = &self.plan.orders[number];
-        sleep(order.at).await;
-        match order.door {
-            Door::Runs => self.run(number).await,
-            Door::OpenAi { .. } | Door::Anthropic { .. } => self.chat(number).await,
+    pub async fn planned(&self, number: usize) {
+        let planned = &self.plan.runs[number];
+        sleep(planned.at).await;
+        match planned.api {
+            ApiKind::Runs => self.run(number).await,
+            ApiKind::OpenAi { .. } | ApiKind::Anthropic { .. } => self.chat(number).await,
         }
     }
 
@@ -110,8 +110,8 @@ impl Clients {
                     events.push(event);
                 }
             }
-            let order = Order::named_in(&run.prompt).next().expect("only orders make runs");
-            self.history.step(order, Step::Audited(Box::new(run), events));
+            let planned = PlannedRun::named_in(&run.prompt).next().expect("every run is in the plan");
+            self.history.step(planned, Step::Audited(Box::new(run), events));
         });
         join_all(audits).await;
     }

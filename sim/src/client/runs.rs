@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Clients, Failed, PATIENCE, REPLY_BYTES_MAX, RETRY_PAUSE, field, reply, response};
 use crate::history::Step;
-use crate::plan::{Order, Reader};
+use crate::plan::{PlannedRun, Reader};
 
 /// What the client that reads all events has learnt so far.
 #[derive(Default)]
@@ -20,8 +20,8 @@ struct Progress {
 
 impl Clients {
     pub(super) async fn run(&self, number: usize) {
-        let order = &self.plan.orders[number];
-        let submitted = join_all((0..order.keyed_requests.max(1)).map(|_| self.submit(number))).await;
+        let planned = &self.plan.runs[number];
+        let submitted = join_all((0..planned.keyed_requests.max(1)).map(|_| self.submit(number))).await;
         let Some(run) = submitted.into_iter().flatten().next() else { return };
         let (run, (tell, progress)) = (&run, watch::channel(Progress::default()));
 
@@ -33,13 +33,13 @@ impl Clients {
                 }
             });
         });
-        let others = order.readers.iter().enumerate().map(async |(index, &reader)| {
+        let others = planned.readers.iter().enumerate().map(async |(index, &reader)| {
             sleep(reader.joins_after).await;
             if progress.clone().wait_for(|progress| progress.seq > reader.cursor).await.is_ok() {
                 self.read(number, run, index + 1, reader, |_| {}).await;
             }
         });
-        let answers = order.answers.iter().map(async |&(after, allow)| {
+        let answers = planned.answers.iter().map(async |&(after, allow)| {
             let mut progress = progress.clone();
             let asked = progress.wait_for(|progress| progress.approval.is_some()).await;
             if let Some(approval) = asked.ok().and_then(|progress| progress.approval.clone()) {
@@ -51,7 +51,7 @@ impl Clients {
     }
 
     async fn submit(&self, number: usize) -> Option<RunId> {
-        let (asked, keyed) = (self.plan.request(number), self.plan.orders[number].keyed_requests > 0);
+        let (asked, keyed) = (self.plan.request(number), self.plan.runs[number].keyed_requests > 0);
         let mut body = json!({
             "target": asked.target, "prompt": asked.prompt, "node": asked.node,
             "conversation": asked.conversation, "timeout_sec": asked.timeout_sec,
@@ -64,7 +64,7 @@ impl Clients {
             self.history.step(number, Step::Asked);
             let mut request = self.request(Method::POST, "/v1/runs").json(&body);
             if keyed {
-                request = request.header("idempotency-key", &Order::word(number));
+                request = request.header("idempotency-key", &PlannedRun::word(number));
             }
             match reply(request, PATIENCE).await {
                 Ok(run) => {
@@ -122,7 +122,7 @@ impl Clients {
     }
 
     async fn cancel(&self, number: usize, run: &RunId) {
-        let Some(after) = self.plan.orders[number].cancel_after else { return };
+        let Some(after) = self.plan.runs[number].cancel_after else { return };
         sleep(after).await;
         self.history.step(number, Step::Cancelling);
         match self.insist(|| self.request(Method::POST, &format!("/v1/runs/{run}/cancel"))).await {

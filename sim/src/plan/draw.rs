@@ -9,7 +9,7 @@ use iop_fake_clis::Script;
 use jiff::SignedDuration;
 
 use super::{
-    Door, Fault, Flaw, Node, Order, Place, Plan, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
+    ApiKind, Fault, Flaw, Node, Place, Plan, PlannedRun, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
 };
 use crate::dice::Dice;
 
@@ -23,12 +23,12 @@ impl Plan {
             tick: Duration::from_millis(dice.pick(&[10, 25, 50, 50, 50, 100, 100, 100])),
             commit_time: Duration::from_millis(dice.pick(&[0, 1, 5, 30])),
             lost_after: Duration::from_secs(dice.pick(&[3, 15, 3600, 3600])),
-            orders: orders(dice, &nodes, span),
+            runs: runs(dice, &nodes, span),
             probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
             faults: Vec::new(),
             nodes,
         };
-        plan.faults = spells(dice, &plan).into_iter().chain(quirks(dice, &plan)).collect();
+        plan.faults = windows(dice, &plan).into_iter().chain(quirks(dice, &plan)).collect();
         plan
     }
 }
@@ -75,7 +75,7 @@ struct Habits {
     pool: f64,
 }
 
-fn orders(dice: &mut Dice, nodes: &[Node], span: Duration) -> Vec<Order> {
+fn runs(dice: &mut Dice, nodes: &[Node], span: Duration) -> Vec<PlannedRun> {
     let mut habit = || dice.pick(&[0.0, 0.15, 0.5]);
     let habits = Habits {
         chat: habit(),
@@ -87,10 +87,10 @@ fn orders(dice: &mut Dice, nodes: &[Node], span: Duration) -> Vec<Order> {
     };
     let mut times: Vec<Duration> = (0..dice.count(12..=32)).map(|_| moment(dice, span)).collect();
     times.sort();
-    times.into_iter().map(|at| order(dice, nodes, &habits, at)).collect()
+    times.into_iter().map(|at| planned(dice, nodes, &habits, at)).collect()
 }
 
-fn order(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Order {
+fn planned(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> PlannedRun {
     let node = dice.count(0..=nodes.len() - 1);
     let profile = dice.pick(&nodes[node].profiles);
     let converses = profile.agent().is_some() && dice.chance(habits.converse);
@@ -98,41 +98,41 @@ fn order(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Orde
     let target = if pooled { Target::Pool } else { Target::One(profile) };
     let chat = dice.chance(habits.chat);
     let streamed = dice.chance(0.5);
-    let door = match chat && !converses && dice.chance(0.4) {
-        true => dice.pick(&[Door::OpenAi { streamed }, Door::Anthropic { streamed }]),
-        false => Door::Runs,
+    let api = match chat && !converses && dice.chance(0.4) {
+        true => dice.pick(&[ApiKind::OpenAi { streamed }, ApiKind::Anthropic { streamed }]),
+        false => ApiKind::Runs,
     };
     let cancels = dice.chance(habits.cancel);
     let work = match dice.count(0..=9) {
-        0..=4 if cancels && door == Door::Runs => Work::Endless,
+        0..=4 if cancels && api == ApiKind::Runs => Work::Endless,
         _ if dice.chance(habits.command) && !chat && profile.agent().is_some() => Work::Command,
         2 => Work::Thinks,
         3..=6 => Work::Paced(dice.millis(20..=600)),
         _ => Work::Quick,
     };
     // A conversation keeps to one target, and is all chat or all agentic.
-    let first_talk =
+    let first_conversation =
         3 * Profile::all().iter().position(|&one| target == Target::One(one)).map_or(0, |at| at + 1);
-    let mut order = Order::new(at, target, work);
-    if door == Door::Runs && dice.chance(habits.hurry) {
-        order.time_limit = Duration::from_secs(dice.pick(&[1, 2, 3]));
+    let mut planned = PlannedRun::new(at, target, work);
+    if api == ApiKind::Runs && dice.chance(habits.hurry) {
+        planned.time_limit = Duration::from_secs(dice.pick(&[1, 2, 3]));
     }
     let hesitation = dice.pick(&[200, 4500]);
-    Order {
-        node: (door == Door::Runs && !converses && dice.chance(0.2)).then_some(node),
-        door,
+    PlannedRun {
+        node: (api == ApiKind::Runs && !converses && dice.chance(0.2)).then_some(node),
+        api,
         chat,
-        conversation: converses.then(|| first_talk + if chat { 2 } else { dice.count(0..=1) }),
-        keyed_requests: match (door, work) {
+        conversation: converses.then(|| first_conversation + if chat { 2 } else { dice.count(0..=1) }),
+        keyed_requests: match (api, work) {
             // Its client must be sure to learn its id, or nobody would stop it.
             (_, Work::Endless) => 1,
-            (Door::Runs, _) => dice.pick(&[0, 1, 1, 2]),
+            (ApiKind::Runs, _) => dice.pick(&[0, 1, 1, 2]),
             _ => 0,
         },
         cancel_after: cancels.then(|| dice.millis(0..=3000)),
         readers: (0..dice.pick(&[0, 0, 1, 2])).map(|_| reader(dice)).collect(),
         answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=hesitation), dice.chance(0.6))).collect(),
-        ..order
+        ..planned
     }
 }
 
@@ -145,19 +145,20 @@ fn reader(dice: &mut Dice) -> Reader {
     }
 }
 
-fn spells(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
+fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
     let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.25);
-    let mut spells: Vec<Fault> = Vec::new();
+    let mut windows: Vec<Fault> = Vec::new();
     let most = dice.pick(&[4, 10, 10, 24]);
     for _ in 0..dice.count(2..=most) {
         // A fault matters where work is under way, or where another fault has left things half done.
-        let order = dice.pick(&plan.orders);
-        let offers = |&node: &usize| plan.nodes[node].profiles.iter().any(|&one| order.target.includes(one));
+        let planned = dice.pick(&plan.runs);
+        let offers =
+            |&node: &usize| plan.nodes[node].profiles.iter().any(|&one| planned.target.includes(one));
         let offering: Vec<usize> = (0..plan.nodes.len()).filter(offers).collect();
-        let node = order.node.unwrap_or_else(|| dice.pick(&offering));
-        let near = match spells.last() {
-            Some(&Fault::Spell { at, lasts, .. }) if dice.chance(0.25) => dice.pick(&[at, at + lasts]),
-            _ => order.at,
+        let node = planned.node.unwrap_or_else(|| dice.pick(&offering));
+        let near = match windows.last() {
+            Some(&Fault::Window { at, lasts, .. }) if dice.chance(0.25) => dice.pick(&[at, at + lasts]),
+            _ => planned.at,
         };
         let reach = dice.pick(&[0, 200, 2000]);
         let at = near + dice.millis(0..=reach);
@@ -165,9 +166,14 @@ fn spells(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
         let lasts = dice.millis(100..=longest);
         let (place, trouble) = TROUBLES[dice.pick(&kinds)](dice, node, &plan.nodes[node]);
         let at_once = matches!(trouble, Trouble::Reset | Trouble::HalfOpen { .. } | Trouble::Kill);
-        spells.push(Fault::Spell { at, lasts: if at_once { Duration::ZERO } else { lasts }, place, trouble });
+        windows.push(Fault::Window {
+            at,
+            lasts: if at_once { Duration::ZERO } else { lasts },
+            place,
+            trouble,
+        });
     }
-    spells
+    windows
 }
 
 /// Draws a trouble that touches the node with this number.
@@ -245,9 +251,9 @@ fn quirks(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
         Quirk::ApiError(dice.pick(&[400, 401, 529])),
     ];
     let (in_use, share) = (dice.subset(&all, 0.3), dice.pick(&[0.0, 0.1, 0.3]));
-    let quirk = |(order, planned): (usize, &Order)| {
+    let quirk = |(run, planned): (usize, &PlannedRun)| {
         let quirk = dice.pick(&in_use);
-        (dice.chance(share) && quirk.suits(planned)).then_some(Fault::Turn { order, quirk })
+        (dice.chance(share) && quirk.suits(planned)).then_some(Fault::Turn { run, quirk })
     };
-    plan.orders.iter().enumerate().filter_map(quirk).collect()
+    plan.runs.iter().enumerate().filter_map(quirk).collect()
 }

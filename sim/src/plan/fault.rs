@@ -5,14 +5,14 @@ use std::time::Duration;
 use iop_fake_clis::{Login, Script, ToolsAnyway, UsageScreen};
 use jiff::SignedDuration;
 
-use super::{Agent, Order, Place, Profile, Target, Work};
+use super::{Agent, Place, PlannedRun, Profile, Target, Work};
 
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// Trouble at one place for a time. Trouble in the network lies between that place and the edge.
-    Spell { at: Duration, lasts: Duration, place: Place, trouble: Trouble },
-    /// One order's turn goes wrong.
-    Turn { order: usize, quirk: Quirk },
+    Window { at: Duration, lasts: Duration, place: Place, trouble: Trouble },
+    /// One run's turn goes wrong.
+    Turn { run: usize, quirk: Quirk },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,21 +23,21 @@ pub enum Trouble {
     OneWay {
         to_edge: bool,
     },
-    /// All that is sent arrives when the spell ends.
+    /// All that is sent arrives when the window ends.
     Hold,
     Reset,
     /// One end of each connection is reset, and the other is not told.
     HalfOpen {
         edge_knows: bool,
     },
-    /// The dialler's end is reset, and what it had sent reaches the edge when the spell ends.
+    /// The dialler's end is reset, and what it had sent reaches the edge when the window ends.
     LateFrames,
 
-    /// The program is killed at the next such seam, and started when the spell ends.
+    /// The program is killed at the next such seam, and started when the window ends.
     Crash(Seam),
     /// A crash that closes no connection.
     PowerLoss,
-    /// SIGTERM, and a start when the spell ends.
+    /// SIGTERM, and a start when the window ends.
     Restart,
     /// A restart of the edge with a changed configuration, for which nodes start their adapters again.
     NewSetup,
@@ -53,9 +53,9 @@ pub enum Trouble {
 
     /// One of the node's processes gets SIGKILL.
     Kill,
-    /// Processes that start in this spell have the flaw for life.
+    /// Processes that start in this window have the flaw for life.
     Flawed(Flaw),
-    /// The account resets when the spell ends.
+    /// The account resets when the window ends.
     SpentQuota(Profile),
 }
 
@@ -106,7 +106,7 @@ impl Fault {
     /// Its row in the table.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Spell { trouble, .. } => trouble.kind(),
+            Self::Window { trouble, .. } => trouble.kind(),
             Self::Turn { quirk, .. } => quirk.kind(),
         }
     }
@@ -214,25 +214,27 @@ impl Quirk {
         matches!(self, Self::Overdue | Self::Hang | Self::Dialog).then_some(Duration::from_secs(3))
     }
 
-    /// Whether the promises cover this quirk on this order. Where only quiet ends a turn, they do
+    /// Whether the promises cover this quirk on this run. Where only quiet ends a turn, they do
     /// not cover a long pause after its first output.
-    pub(super) fn suits(self, order: &Order) -> bool {
-        let target = order.target;
-        let is_tui = matches!(target, Target::One(Profile::Tui(_))) && order.is_plain();
+    pub(super) fn suits(self, planned: &PlannedRun) -> bool {
+        let target = planned.target;
+        let is_tui = matches!(target, Target::One(Profile::Tui(_))) && planned.is_plain();
         let fits = match self {
             Self::Hang | Self::LateOutput => !target.is(Profile::ends_in_quiet),
             Self::Dialog => is_tui,
             // This is how a plain one-shot says that it has finished.
             Self::Exit(0) => target != Target::One(Profile::Once),
             // These lines give no sign of a retry, so both texts end up in the answer.
-            Self::BrokenStream => !(target == Target::One(Profile::Lines(Agent::Gemini)) && order.is_plain()),
-            Self::Flood(_) => matches!(order.work, Work::Quick | Work::Thinks),
-            Self::Huge(_) => order.work == Work::Quick && !is_tui && target != Target::One(Profile::Pty),
+            Self::BrokenStream => {
+                !(target == Target::One(Profile::Lines(Agent::Gemini)) && planned.is_plain())
+            }
+            Self::Flood(_) => matches!(planned.work, Work::Quick | Work::Thinks),
+            Self::Huge(_) => planned.work == Work::Quick && !is_tui && target != Target::One(Profile::Pty),
             Self::ApiError(_) => !target.is(Profile::is_raw_text),
             _ => true,
         };
-        // A compatible door has no way to set a time limit.
+        // A compatible route has no way to set a time limit.
         fits && target != Target::One(Profile::Mock)
-            && !(order.door.is_compatible() && self.time_limit().is_some())
+            && !(planned.api.is_compatible() && self.time_limit().is_some())
     }
 }

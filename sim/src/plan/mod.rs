@@ -1,15 +1,15 @@
-//! What one simulation does: a fleet, the runs that clients order, and the faults.
+//! What one simulation does: a fleet, the runs that clients ask for, and the faults.
 //!
 //! A plan is plain data. [`Plan::from_seed`] draws one, and a scenario writes one by hand.
 
 mod draw;
 mod fault;
 mod fleet;
-mod order;
+mod run;
 
 pub use fault::{Fault, Flaw, Quirk, Seam, Trouble};
 pub use fleet::{APPROVAL_TIMEOUT, Agent, Node, Place, Profile};
-pub use order::{Door, Order, Reader, Target, Work};
+pub use run::{ApiKind, PlannedRun, Reader, Target, Work};
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Plan {
     pub commit_time: Duration,
     pub lost_after: Duration,
     pub nodes: Vec<Node>,
-    pub orders: Vec<Order>,
+    pub runs: Vec<PlannedRun>,
     /// When a client asks for fresh quota readings.
     pub probes: Vec<Duration>,
     pub faults: Vec<Fault>,
@@ -39,7 +39,7 @@ impl Plan {
             commit_time: Duration::from_millis(2),
             lost_after: Duration::from_secs(3600),
             nodes: nodes.into_iter().collect(),
-            orders: Vec::new(),
+            runs: Vec::new(),
             probes: Vec::new(),
             faults: Vec::new(),
         }
@@ -51,35 +51,35 @@ impl Plan {
         Self { faults: kept.map(|(_, fault)| fault.clone()).collect(), ..self.clone() }
     }
 
-    pub fn quirk(&self, order: usize) -> Option<Quirk> {
+    pub fn quirk(&self, planned: usize) -> Option<Quirk> {
         self.faults.iter().find_map(|fault| match *fault {
-            Fault::Turn { order: of, quirk } if of == order => Some(quirk),
+            Fault::Turn { run: of, quirk } if of == planned => Some(quirk),
             _ => None,
         })
     }
 
-    /// What the client of this order asks for.
+    /// What the client of this run asks for.
     pub fn request(&self, number: usize) -> Request {
-        let (order, quirk) = (&self.orders[number], self.quirk(number));
-        let markers = [order.work.marker(order.target), quirk.map(Quirk::marker).unwrap_or_default()];
-        let prompt = format!("{} 안녕 {}", Order::word(number), markers.concat());
-        let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(order.time_limit);
+        let (planned, quirk) = (&self.runs[number], self.quirk(number));
+        let markers = [planned.work.marker(planned.target), quirk.map(Quirk::marker).unwrap_or_default()];
+        let prompt = format!("{} 안녕 {}", PlannedRun::word(number), markers.concat());
+        let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(planned.time_limit);
         Request {
-            node: order.node.map(|node| Place::Node(node).to_string()),
-            agentic: !order.chat,
-            conversation: order.conversation.map(|conversation| format!("talk-{conversation}")),
-            timeout_sec: (!order.door.is_compatible()).then_some(time_limit.as_secs() as u32),
-            ..Request::new(order.target.name(), prompt.trim_end())
+            node: planned.node.map(|node| Place::Node(node).to_string()),
+            agentic: !planned.chat,
+            conversation: planned.conversation.map(|conversation| format!("talk-{conversation}")),
+            timeout_sec: (!planned.api.is_compatible()).then_some(time_limit.as_secs() as u32),
+            ..Request::new(planned.target.name(), prompt.trim_end())
         }
     }
 
     /// When the last client has come and the last fault has gone.
     pub fn calm_at(&self) -> Duration {
         let faults = self.faults.iter().filter_map(|fault| match *fault {
-            Fault::Spell { at, lasts, .. } => Some(at + lasts),
+            Fault::Window { at, lasts, .. } => Some(at + lasts),
             Fault::Turn { .. } => None,
         });
-        let orders = self.orders.iter().map(|order| order.at);
-        faults.chain(orders).chain(self.probes.iter().copied()).max().unwrap_or_default()
+        let runs = self.runs.iter().map(|planned| planned.at);
+        faults.chain(runs).chain(self.probes.iter().copied()).max().unwrap_or_default()
     }
 }

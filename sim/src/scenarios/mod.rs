@@ -1,11 +1,11 @@
 //! Named scenarios: plans written by hand, with what should come of them.
 //!
 //! The checker judges these like any seed. What a scenario expects goes on top of that, and shows
-//! that its story took place.
+//! that what it describes took place.
 
-mod stories;
+mod list;
 
-pub use stories::SCENARIOS;
+pub use list::SCENARIOS;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -13,21 +13,21 @@ use std::time::Duration;
 use iop::domain::{Body, ErrorKind};
 
 use crate::history::{Fact, Step, Trace};
-use crate::plan::{Fault, Node, Order, Place, Plan, Profile, Quirk, Target, Trouble, Work};
+use crate::plan::{Fault, Node, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble, Work};
 use crate::{Outcome, simulate};
 
 pub struct Scenario {
     pub name: &'static str,
-    tell: fn(&mut Story),
+    build: fn(&mut ScenarioBuilder),
 }
 
 impl Scenario {
     /// The outcome, and all that is wrong with it.
     pub fn play(&self) -> (Outcome, Vec<String>) {
-        let mut story = Story { plan: Plan::of([]), expected: Vec::new() };
-        (self.tell)(&mut story);
-        let outcome = simulate(&story.plan);
-        let unmet = story.expected.iter().filter(|expected| !expected.is_met(&outcome.trace));
+        let mut scenario = ScenarioBuilder { plan: Plan::of([]), expected: Vec::new() };
+        (self.build)(&mut scenario);
+        let outcome = simulate(&scenario.plan);
+        let unmet = scenario.expected.iter().filter(|expected| !expected.is_met(&outcome.trace));
         let unmet = unmet.map(|expected| format!("expected {expected:?}"));
         let complaints = outcome.violations.iter().map(ToString::to_string).chain(unmet).collect();
         (outcome, complaints)
@@ -35,14 +35,14 @@ impl Scenario {
 }
 
 /// A plan being written. Its times are in seconds.
-struct Story {
+struct ScenarioBuilder {
     plan: Plan,
     expected: Vec<Expected>,
 }
 
-/// The order that a story has just placed.
+/// The run that a scenario has just added.
 struct Placed<'a> {
-    story: &'a mut Story,
+    scenario: &'a mut ScenarioBuilder,
     number: usize,
 }
 
@@ -60,19 +60,19 @@ fn seconds(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
 }
 
-impl Story {
+impl ScenarioBuilder {
     fn node(&mut self, profiles: impl IntoIterator<Item = Profile>) -> &mut Node {
         self.plan.nodes.push_mut(Node::with(profiles))
     }
 
     fn at(&mut self, at: f64, target: impl Into<Target>, work: Work) -> Placed<'_> {
-        self.plan.orders.push(Order::new(seconds(at), target.into(), work));
-        Placed { number: self.plan.orders.len() - 1, story: self }
+        self.plan.runs.push(PlannedRun::new(seconds(at), target.into(), work));
+        Placed { number: self.plan.runs.len() - 1, scenario: self }
     }
 
     fn during(&mut self, time: Range<f64>, place: Place, trouble: Trouble) {
         let (at, lasts) = (seconds(time.start), seconds(time.end - time.start));
-        self.plan.faults.push(Fault::Spell { at, lasts, place, trouble });
+        self.plan.faults.push(Fault::Window { at, lasts, place, trouble });
     }
 
     fn passes_through(&mut self, path: &'static str) {
@@ -81,43 +81,43 @@ impl Story {
 }
 
 impl Placed<'_> {
-    fn with(self, change: impl FnOnce(&mut Order)) -> Self {
-        change(&mut self.story.plan.orders[self.number]);
+    fn with(self, change: impl FnOnce(&mut PlannedRun)) -> Self {
+        change(&mut self.scenario.plan.runs[self.number]);
         self
     }
 
     fn on_node(self, node: usize) -> Self {
-        self.with(|order| order.node = Some(node))
+        self.with(|planned| planned.node = Some(node))
     }
 
     fn in_conversation(self) -> Self {
-        self.with(|order| order.conversation = Some(0))
+        self.with(|planned| planned.conversation = Some(0))
     }
 
     fn cancelled_after(self, after: f64) -> Self {
-        self.with(|order| order.cancel_after = Some(seconds(after)))
+        self.with(|planned| planned.cancel_after = Some(seconds(after)))
     }
 
     fn answered_after(self, after: f64, allow: bool) -> Self {
-        self.with(|order| order.answers.push((seconds(after), allow)))
+        self.with(|planned| planned.answers.push((seconds(after), allow)))
     }
 
     fn meets(self, quirk: Quirk) -> Self {
-        self.story.plan.faults.push(Fault::Turn { order: self.number, quirk });
+        self.scenario.plan.faults.push(Fault::Turn { run: self.number, quirk });
         self
     }
 
     fn expect(self, expected: impl FnOnce(usize) -> Expected) -> Self {
-        self.story.expected.push(expected(self.number));
+        self.scenario.expected.push(expected(self.number));
         self
     }
 
     fn runs_on(self, node: usize) -> Self {
-        self.expect(|order| Expected::RunsOn(order, node))
+        self.expect(|planned| Expected::RunsOn(planned, node))
     }
 
     fn runs_its_command(self, runs: bool) -> Self {
-        self.expect(|order| Expected::RunsItsCommand(order, runs))
+        self.expect(|planned| Expected::RunsItsCommand(planned, runs))
     }
 
     fn completes(self) {
@@ -125,36 +125,36 @@ impl Placed<'_> {
     }
 
     fn fails_as(self, kind: ErrorKind) {
-        self.expect(|order| Expected::Fails(order, kind));
+        self.expect(|planned| Expected::Fails(planned, kind));
     }
 }
 
 impl Expected {
     fn is_met(&self, trace: &Trace) -> bool {
         let facts = || trace.entries.iter().map(|entry| &entry.fact);
-        let steps = |order: usize| {
+        let steps = |planned: usize| {
             facts().filter_map(move |fact| match fact {
-                Fact::Order(of, step) if *of == order => Some(step),
+                Fact::Run(of, step) if *of == planned => Some(step),
                 _ => None,
             })
         };
-        let ending = |order| {
-            steps(order).rev().find_map(|step| match step {
+        let ending = |planned| {
+            steps(planned).rev().find_map(|step| match step {
                 Step::Event(event) => Some(&event.body),
                 _ => None,
             })
         };
         match *self {
-            Self::Completes(order) => matches!(ending(order), Some(Body::Complete { .. })),
-            Self::Fails(order, kind) => {
-                matches!(ending(order), Some(Body::Error(failure)) if failure.kind == kind)
+            Self::Completes(planned) => matches!(ending(planned), Some(Body::Complete { .. })),
+            Self::Fails(planned, kind) => {
+                matches!(ending(planned), Some(Body::Error(failure)) if failure.kind == kind)
             }
-            Self::RunsOn(order, on) => {
-                let last = steps(order).rfind(|step| matches!(step, Step::Attempt { .. }));
+            Self::RunsOn(planned, on) => {
+                let last = steps(planned).rfind(|step| matches!(step, Step::Attempt { .. }));
                 matches!(last, Some(&Step::Attempt { node, .. }) if node == on)
             }
-            Self::RunsItsCommand(order, runs) => {
-                steps(order).any(|step| matches!(*step, Step::Tool { allowed } if allowed == runs))
+            Self::RunsItsCommand(planned, runs) => {
+                steps(planned).any(|step| matches!(*step, Step::Tool { allowed } if allowed == runs))
             }
             Self::Path(name) => {
                 facts().any(|fact| matches!(fact, Fact::Logged { path: Some(path), .. } if path == name))

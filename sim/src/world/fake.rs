@@ -10,31 +10,32 @@ use iop_fake_clis::{Record, Script, World, model_api};
 use jiff::Timestamp;
 use tokio::io::{AsyncWriteExt, duplex};
 
-use super::machine::{EPOCH, Life};
+use super::incarnation::Incarnation;
+use super::machine::EPOCH;
 use crate::history::{Fact, Pid, Stage, Step};
 use crate::lock;
-use crate::plan::{Order, Profile, Seam, Trouble};
+use crate::plan::{PlannedRun, Profile, Seam, Trouble};
 
 pub struct Fake {
-    life: Life,
+    program: Incarnation,
     pid: Pid,
     profile: Profile,
-    /// The order that it was last prompted with.
-    order: Mutex<Option<usize>>,
+    /// The run that it was last prompted with.
+    planned: Mutex<Option<usize>>,
 }
 
 impl Fake {
-    pub fn new(life: Life, pid: Pid, profile: Profile) -> Self {
-        Self { life, pid, profile, order: Mutex::default() }
+    pub fn new(program: Incarnation, pid: Pid, profile: Profile) -> Self {
+        Self { program, pid, profile, planned: Mutex::default() }
     }
 
     fn fact(&self, record: Record) -> Fact {
-        let mut current = lock(&self.order);
+        let mut current = lock(&self.planned);
         if let Record::Request(iop_fake_clis::Request { prompt, .. }) | Record::Refused { prompt } = &record {
-            *current = Order::named_in(prompt).last();
+            *current = PlannedRun::named_in(prompt).last();
         }
         let of_process = |record| Fact::Process(self.pid, Stage::Witnessed(record));
-        let Some(order) = *current else { return of_process(record) };
+        let Some(planned) = *current else { return of_process(record) };
         let step = match record {
             Record::Request(request) => Step::Prompted(self.pid, Box::new(request)),
             Record::Refused { .. } => Step::TurnedAway(self.pid),
@@ -44,68 +45,68 @@ impl Fake {
             Record::Tool { allowed, .. } => Step::Tool { allowed },
             record => return of_process(record),
         };
-        Fact::Order(order, step)
+        Fact::Run(planned, step)
     }
 }
 
 #[async_trait]
 impl World for Fake {
     fn now(&self) -> Timestamp {
-        self.life.wall()
+        self.program.wall()
     }
 
     fn fresh_id(&self) -> u128 {
         let mut bytes = [0; 16];
-        self.life.fill(&mut bytes);
+        self.program.fill(&mut bytes);
         u128::from_le_bytes(bytes)
     }
 
     fn read(&self, path: &Path) -> Option<String> {
-        self.life.drive.files.read(path).ok()
+        self.program.drive.files.read(path).ok()
     }
 
     fn write(&self, path: &Path, text: &str) -> io::Result<()> {
-        if self.life.is_over() { Ok(()) } else { self.life.drive.files.write(path, text) }
+        if self.program.is_over() { Ok(()) } else { self.program.drive.files.write(path, text) }
     }
 
     /// A hook of iop's is `sh -c SCRIPT`, which appends its stdin, or else its last argument, to a path.
     async fn run_hook(&self, argv: &[String], stdin: &str) -> String {
         let named = |path: &Path| argv.iter().any(|arg| arg.contains(&*path.to_string_lossy()));
         let channel =
-            lock(&self.life.side_channels).iter().find(|(path, _)| named(path)).map(|(_, to)| to.clone());
+            lock(&self.program.side_channels).iter().find(|(path, _)| named(path)).map(|(_, to)| to.clone());
         let text = if stdin.is_empty() { format!("{}\n", argv[argv.len() - 1]) } else { stdin.to_owned() };
         let _ = channel.expect("a hook names its side channel").lock().await.write_all(text.as_bytes()).await;
         String::new()
     }
 
     fn spent_until(&self) -> Option<Timestamp> {
-        self.life.suffers_until(Trouble::SpentQuota(self.profile)).map(|until| EPOCH + until)
+        self.program.suffers_until(Trouble::SpentQuota(self.profile)).map(|until| EPOCH + until)
     }
 
     fn witness(&self, record: Record) {
-        if self.life.is_over() || matches!(record, Record::Started { .. }) {
+        if self.program.is_over() || matches!(record, Record::Started { .. }) {
             return;
         }
         let prompted = matches!(record, Record::Request(_));
-        self.life.history.record(self.fact(record));
+        self.program.history.record(self.fact(record));
         if prompted {
-            self.life.pass(Seam::AfterPrompt);
+            self.program.pass(Seam::AfterPrompt);
         }
     }
 }
 
-impl Life {
+impl Incarnation {
     /// A model API has its profile's name, and runs on the host of the node that calls it.
     pub fn call_model_api(&self, address: &str) -> Option<Connection> {
         let apis = [Profile::OpenAiApi, Profile::AnthropicApi];
         let profile = apis.into_iter().find(|api| address == format!("{}:80", api.name()))?;
-        let (pid, life) = (self.history.spawned(self.place, profile, None), self.clone());
+        let (pid, program) = (self.history.spawned(self.place, profile, None), self.clone());
         let (ours, theirs) = duplex(64 << 10);
         tokio::spawn(async move {
-            model_api::serve(theirs, Arc::new(Fake::new(life.clone(), pid, profile)), Script::default())
+            model_api::serve(theirs, Arc::new(Fake::new(program.clone(), pid, profile)), Script::default())
                 .await;
-            life.halt_if_over().await;
-            life.history.record(Fact::Process(pid, Stage::Gone));
+            program.halt_if_over().await;
+            program.history.record(Fact::Process(pid, Stage::Gone));
         });
         Some(Connection { stream: Box::new(ours), loopback: false })
     }

@@ -2,14 +2,14 @@
 
 mod fake;
 mod files;
+mod incarnation;
 mod log;
 mod machine;
-mod net;
+mod network;
 mod process;
 mod programs;
+mod socket;
 mod store;
-
-pub use programs::{API_TOKEN, API_URL};
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -22,8 +22,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::mpsc;
 
-use self::machine::{Life, Machine, Surroundings};
-use self::net::{Fate, Network};
+use self::incarnation::Incarnation;
+use self::machine::{Machine, Surroundings};
+use self::network::{Fate, Network};
 use crate::client::Clients;
 use crate::history::{Death, Fact, History, Trace};
 use crate::lock;
@@ -50,37 +51,37 @@ pub fn play(plan: &Plan) -> Trace {
 struct World {
     sim: turmoil::Sim<'static>,
     around: Arc<Surroundings>,
-    seats: BTreeMap<Place, Seat>,
+    hosts: BTreeMap<Place, SimHost>,
     /// When the fault at each position in the plan begins or, with `false`, ends.
     changes: VecDeque<(Duration, usize, bool)>,
     clients: Rc<Clients>,
-    errands: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
-    errands_open: Rc<Cell<usize>>,
+    client_tasks: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
+    open_client_tasks: Rc<Cell<usize>>,
     /// Nodes that stop are not started again.
     closing: bool,
 }
 
 /// A machine, and what runs on its turmoil host.
-struct Seat {
+struct SimHost {
     machine: Arc<Machine>,
-    life: Rc<RefCell<Option<Life>>>,
+    program: Rc<RefCell<Option<Incarnation>>>,
     starts_at: Duration,
 }
 
-impl Seat {
-    fn with_life(&self, work: impl FnOnce(&Life)) {
-        self.life.borrow().as_ref().map(work);
+impl SimHost {
+    fn with_program(&self, work: impl FnOnce(&Incarnation)) {
+        self.program.borrow().as_ref().map(work);
     }
 
     fn kill(&self) {
-        self.with_life(|life| life.end(Death::Killed(Seam::Anywhere)));
+        self.with_program(|program| program.end(Death::Killed(Seam::Anywhere)));
     }
 
     fn is_ready(&self) -> bool {
-        self.life
+        self.program
             .borrow()
             .as_ref()
-            .is_some_and(|life| life.ready.load(Relaxed) && !life.sigterm.is_cancelled())
+            .is_some_and(|program| program.ready.load(Relaxed) && !program.sigterm.is_cancelled())
     }
 
     fn should_run(&self) -> bool {
@@ -112,42 +113,44 @@ impl World {
         let mut changes = Vec::new();
         let mut places: Vec<Place> = (0..plan.nodes.len()).map(Place::Node).chain([Place::Edge]).collect();
         for (position, fault) in plan.faults.iter().enumerate() {
-            if let &Fault::Spell { at, lasts, place, trouble } = fault {
+            if let &Fault::Window { at, lasts, place, trouble } = fault {
                 changes.extend([(at, position, true), (at + lasts, position, false)]);
                 places.extend(place.node().filter(|_| trouble == Trouble::Twin).map(Place::Twin));
             }
         }
         changes.sort_by_key(|&(at, position, begins)| (at, position, !begins));
 
-        let seat = |place| Seat {
+        let host = |place| SimHost {
             machine: Arc::new(Machine::new(around.clone(), place)),
-            life: Rc::default(),
+            program: Rc::default(),
             starts_at: Duration::ZERO,
         };
-        let mut seats: BTreeMap<Place, Seat> = places.into_iter().map(|place| (place, seat(place))).collect();
-        for (place, seat) in &seats {
-            let (machine, life) = (seat.machine.clone(), seat.life.clone());
-            sim.host(place.to_string(), move || programs::boot(machine.clone(), life.borrow().clone()));
+        let mut hosts: BTreeMap<Place, SimHost> =
+            places.into_iter().map(|place| (place, host(place))).collect();
+        for (place, host) in &hosts {
+            let (machine, program) = (host.machine.clone(), host.program.clone());
+            sim.host(place.to_string(), move || programs::boot(machine.clone(), program.borrow().clone()));
         }
 
-        let desk = seats.entry(Place::Clients).or_insert(seat(Place::Clients));
-        let clients = Rc::new(Clients::new(Life::begin(&desk.machine).host().net, plan, history));
-        let (errands, mut inbox) = mpsc::unbounded_channel();
+        let callers =
+            Incarnation::begin(&hosts.entry(Place::Clients).or_insert(host(Place::Clients)).machine);
+        let clients = Rc::new(Clients::new(Arc::new(callers), plan, history));
+        let (client_tasks, mut inbox) = mpsc::unbounded_channel();
         sim.client(Place::Clients.to_string(), async move {
-            while let Some(errand) = inbox.recv().await {
-                tokio::task::spawn_local(errand);
+            while let Some(client_task) = inbox.recv().await {
+                tokio::task::spawn_local(client_task);
             }
             Ok(())
         });
-        let (changes, errands_open) = (changes.into(), Rc::default());
-        Self { sim, around, seats, changes, clients, errands, errands_open, closing: false }
+        let (changes, open_client_tasks) = (changes.into(), Rc::default());
+        Self { sim, around, hosts, changes, clients, client_tasks, open_client_tasks, closing: false }
     }
 
     fn play(&mut self) {
         let around = self.around.clone();
         let Surroundings { plan, history, .. } = &*around;
-        for order in 0..plan.orders.len() {
-            self.send(async move |clients| clients.order(order).await);
+        for planned in 0..plan.runs.len() {
+            self.send(async move |clients| clients.planned(planned).await);
         }
         for &at in &plan.probes {
             self.send(async move |clients| clients.probe(at).await);
@@ -156,7 +159,7 @@ impl World {
         self.run_until(SETTLE_TIME_MAX, Self::has_settled);
         self.run_until(AFTERMATH, |_| false);
         history.record(Fact::Settled { clients_done: self.is_idle() });
-        for Seat { machine, .. } in self.nodes() {
+        for SimHost { machine, .. } in self.nodes() {
             history.record(Fact::Unreleased {
                 place: machine.place,
                 attempts: machine.drive().store.unreleased(),
@@ -166,35 +169,35 @@ impl World {
         self.run_until(STEP_TIME_MAX, Self::is_idle);
 
         self.closing = true;
-        self.nodes().for_each(|seat| seat.with_life(|life| life.sigterm.cancel()));
-        self.run_until(STEP_TIME_MAX, |world| world.nodes().all(|seat| seat.life.borrow().is_none()));
-        self.seats[&Place::Edge].kill();
+        self.nodes().for_each(|host| host.with_program(|program| program.sigterm.cancel()));
+        self.run_until(STEP_TIME_MAX, |world| world.nodes().all(|host| host.program.borrow().is_none()));
+        self.hosts[&Place::Edge].kill();
         self.step();
         self.send(async |clients| clients.audit().await);
         self.run_until(STEP_TIME_MAX, Self::is_idle);
     }
 
-    fn send(&self, errand: impl AsyncFnOnce(&Clients) + 'static) {
-        let (clients, open) = (self.clients.clone(), self.errands_open.clone());
+    fn send(&self, client_task: impl AsyncFnOnce(&Clients) + 'static) {
+        let (clients, open) = (self.clients.clone(), self.open_client_tasks.clone());
         open.set(open.get() + 1);
-        let _ = self.errands.send(Box::pin(async move {
-            errand(&clients).await;
+        let _ = self.client_tasks.send(Box::pin(async move {
+            client_task(&clients).await;
             open.set(open.get() - 1);
         }));
     }
 
-    fn nodes(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.values().filter(|seat| matches!(seat.machine.place, Place::Node(_)))
+    fn nodes(&self) -> impl Iterator<Item = &SimHost> {
+        self.hosts.values().filter(|host| matches!(host.machine.place, Place::Node(_)))
     }
 
     fn is_idle(&self) -> bool {
-        self.errands_open.get() == 0
+        self.open_client_tasks.get() == 0
     }
 
     fn has_settled(&self) -> bool {
         self.is_idle()
             && lock(&self.around.catalogue).open.is_empty()
-            && self.nodes().all(|seat| seat.is_ready() && seat.machine.drive().store.unreleased() == 0)
+            && self.nodes().all(|host| host.is_ready() && host.machine.drive().store.unreleased() == 0)
     }
 
     fn run_until(&mut self, time_max: Duration, done: impl Fn(&Self) -> bool) {
@@ -210,16 +213,17 @@ impl World {
         while let Some((_, position, begins)) = self.changes.pop_front_if(|change| change.0 <= now) {
             self.change(position, begins);
         }
-        for (place, seat) in &mut self.seats {
-            let died = seat.life.borrow_mut().take_if(|life| life.is_over());
-            if died.as_ref().is_some_and(|life| !life.ready.load(Relaxed)) {
-                seat.starts_at = now + RESTART_PAUSE;
+        for (place, host) in &mut self.hosts {
+            let died = host.program.borrow_mut().take_if(|program| program.is_over());
+            if died.as_ref().is_some_and(|program| !program.ready.load(Relaxed)) {
+                host.starts_at = now + RESTART_PAUSE;
             }
             let wanted = *place == Place::Edge || *place != Place::Clients && !self.closing;
-            let starts = wanted && seat.life.borrow().is_none() && now >= seat.starts_at && seat.should_run();
+            let starts =
+                wanted && host.program.borrow().is_none() && now >= host.starts_at && host.should_run();
             if starts {
                 self.around.history.record(Fact::Up(*place));
-                seat.life.replace(Some(Life::begin(&seat.machine)));
+                host.program.replace(Some(Incarnation::begin(&host.machine)));
             }
             if starts || died.is_some() {
                 // What a dead program's tasks log as they are dropped comes in no fixed order.
@@ -230,19 +234,19 @@ impl World {
     }
 
     fn change(&mut self, position: usize, begins: bool) {
-        let Fault::Spell { at, lasts, place, trouble } = self.around.plan.faults[position] else { return };
+        let Fault::Window { at, lasts, place, trouble } = self.around.plan.faults[position] else { return };
         let victim = place.node().filter(|_| trouble == Trouble::Twin).map_or(place, Place::Twin);
-        let (seat, network) = (&self.seats[&victim], &self.around.network);
+        let (host, network) = (&self.hosts[&victim], &self.around.network);
         if begins {
             self.around.history.record(Fact::Began(place, trouble));
-            lock(&seat.machine.troubles).insert(position, (trouble, at + lasts));
+            lock(&host.machine.troubles).insert(position, (trouble, at + lasts));
         } else {
             self.around.history.record(Fact::Lifted(place, trouble));
-            lock(&seat.machine.troubles).remove(&position);
+            lock(&host.machine.troubles).remove(&position);
         }
         match (trouble, begins) {
             (Trouble::Delay(_) | Trouble::Partition | Trouble::OneWay { .. } | Trouble::Hold, _) => {
-                self.shape_route(&seat.machine);
+                self.shape_route(&host.machine);
             }
             (Trouble::Reset, true) => network.sever(place, Fate::Reset, Fate::Reset),
             (Trouble::HalfOpen { edge_knows: true }, true) => network.sever(place, Fate::Silent, Fate::Reset),
@@ -252,18 +256,20 @@ impl World {
             (Trouble::LateFrames, true) => network.sever(place, Fate::Reset, Fate::Late),
             (Trouble::LateFrames, false) => network.deliver_late(place),
             // A crash whose seam never came happens at the last moment.
-            (Trouble::Crash(Seam::Anywhere), true) | (Trouble::Crash(_), false) => seat.kill(),
+            (Trouble::Crash(Seam::Anywhere), true) | (Trouble::Crash(_), false) => host.kill(),
             (Trouble::PowerLoss, true) => {
                 network.silence_peers_of(place);
-                seat.kill();
+                host.kill();
             }
             (Trouble::EmptyStore, true) => {
-                seat.kill();
-                seat.machine.replace_drive();
+                host.kill();
+                host.machine.replace_drive();
             }
-            (Trouble::Restart | Trouble::NewSetup, true) => seat.with_life(|life| life.sigterm.cancel()),
-            (Trouble::Twin, false) => seat.kill(),
-            (Trouble::Kill, true) => seat.with_life(Life::kill_a_process),
+            (Trouble::Restart | Trouble::NewSetup, true) => {
+                host.with_program(|program| program.sigterm.cancel())
+            }
+            (Trouble::Twin, false) => host.kill(),
+            (Trouble::Kill, true) => host.with_program(Incarnation::kill_a_process),
             _ => {}
         }
     }

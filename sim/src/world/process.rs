@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::fake::Fake;
-use super::machine::Life;
+use super::incarnation::Incarnation;
 use crate::history::{Fact, Stage};
 use crate::lock;
 use crate::plan::{Profile, Trouble};
@@ -26,7 +26,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 
-impl Life {
+impl Incarnation {
     pub fn kill_a_process(&self) {
         let processes = Vec::from_iter(lock(&self.processes).clone());
         if !processes.is_empty() {
@@ -38,7 +38,7 @@ impl Life {
 }
 
 #[async_trait]
-impl Spawner for Life {
+impl Spawner for Incarnation {
     fn environment(&self) -> BTreeMap<String, String> {
         [("HOME", "/home"), ("PATH", "/bin")].map(|(name, value)| (name.to_owned(), value.to_owned())).into()
     }
@@ -81,7 +81,7 @@ impl Spawner for Life {
         let (report, exit) = watch::channel(None);
         lock(&self.processes).insert(pid, sigkill.clone());
         let control = Box::new(Child { exit, sigterm: sigterm.clone().drop_guard() });
-        let life = self.clone();
+        let node = self.clone();
         tokio::spawn(async move {
             let exit = tokio::select! {
                 biased;
@@ -89,9 +89,9 @@ impl Spawner for Life {
                 exit = terminated(sigterm, stubborn) => exit,
                 code = iop_fake_clis::run(invocation) => Exit::Code(code),
             };
-            life.halt_if_over().await;
-            lock(&life.processes).remove(&pid);
-            life.history.record(Fact::Process(pid, Stage::Gone));
+            node.halt_if_over().await;
+            lock(&node.processes).remove(&pid);
+            node.history.record(Fact::Process(pid, Stage::Gone));
             report.send_replace(Some(exit));
         });
         Ok(Process { stdin, stdout, stderr: Box::new(stderr), control })

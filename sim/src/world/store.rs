@@ -11,15 +11,14 @@ use iop::domain::{Body, Event, Request, RunId};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 
-use super::machine::Machine;
-use crate::history::Step;
+use crate::history::{History, Step};
 use crate::lock;
-use crate::plan::{Order, Place, Profile};
+use crate::plan::{Place, PlannedRun, Profile};
 
 /// The runs that the edge has stored.
 #[derive(Default)]
 pub struct Catalogue {
-    orders: BTreeMap<String, usize>,
+    runs: BTreeMap<String, usize>,
     pub open: BTreeSet<String>,
 }
 
@@ -59,16 +58,16 @@ impl Store {
         self.uri.clone()
     }
 
-    pub fn record_news(&self, machine: &Machine) {
-        let (mut watch, mut catalogue) = (lock(&self.watch), lock(&machine.catalogue));
-        let news = match machine.place {
+    pub fn record_news(&self, place: Place, catalogue: &Mutex<Catalogue>, history: &History) {
+        let (mut watch, mut catalogue) = (lock(&self.watch), lock(catalogue));
+        let news = match place {
             Place::Edge => watch.edge_news(&mut catalogue),
             place => watch.node_news(place),
         };
         for (run, step) in news {
             // A run that the edge never stored is told by the prompt that reaches a fake.
-            if let Some(&order) = catalogue.orders.get(&run) {
-                machine.history.step(order, step);
+            if let Some(&planned) = catalogue.runs.get(&run) {
+                history.step(planned, step);
             }
         }
     }
@@ -105,7 +104,9 @@ impl Watch {
         {
             let request: Request = serde_json::from_str(&request).expect("a stored request is JSON");
             self.runs = number;
-            catalogue.orders.extend(Order::named_in(&request.prompt).map(|order| (run.clone(), order)));
+            catalogue
+                .runs
+                .extend(PlannedRun::named_in(&request.prompt).map(|planned| (run.clone(), planned)));
             catalogue.open.insert(run.clone());
             news.push((run.clone(), Step::Stored(RunId(run))));
         }

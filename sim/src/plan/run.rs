@@ -1,15 +1,15 @@
-//! A run that a client orders, and what the client then does.
+//! A run that a client asks for, and what the client then does.
 
 use std::time::Duration;
 
 use super::Profile;
 
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct PlannedRun {
     pub at: Duration,
     pub target: Target,
     pub node: Option<usize>,
-    pub door: Door,
+    pub api: ApiKind,
     pub work: Work,
     pub chat: bool,
     pub conversation: Option<usize>,
@@ -17,7 +17,7 @@ pub struct Order {
     /// How many requests carry its idempotency key at once. With none, the client never asks again
     /// unless it knows that nothing was accepted.
     pub keyed_requests: usize,
-    /// From when the run is accepted. At a compatible door, the client hangs up.
+    /// From when the run is accepted. At a compatible route, the client hangs up.
     pub cancel_after: Option<Duration>,
     /// Those beside the client itself, which reads all events at once.
     pub readers: Vec<Reader>,
@@ -33,7 +33,7 @@ pub enum Target {
 
 /// The route by which a client asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum ApiKind {
     Runs,
     OpenAi { streamed: bool },
     Anthropic { streamed: bool },
@@ -62,15 +62,15 @@ pub struct Reader {
     pub stall: Duration,
 }
 
-impl Order {
-    const WORD: &str = "order";
+impl PlannedRun {
+    const WORD: &str = "job";
 
     pub fn new(at: Duration, target: Target, work: Work) -> Self {
         Self {
             at,
             target,
             node: None,
-            door: Door::Runs,
+            api: ApiKind::Runs,
             work,
             chat: false,
             conversation: None,
@@ -87,12 +87,12 @@ impl Order {
         !self.chat && self.conversation.is_none()
     }
 
-    /// The word that is in this order's prompt, and so in its answer, and in no other.
+    /// The word that is in this run's prompt, and so in its answer, and in no other.
     pub fn word(number: usize) -> String {
         format!("{}{number:03}", Self::WORD)
     }
 
-    /// The orders whose words are in a text.
+    /// The runs whose words are in a text.
     pub fn named_in(text: &str) -> impl Iterator<Item = usize> {
         text.split(Self::WORD).skip(1).filter_map(|rest| rest.get(..3)?.parse().ok())
     }
@@ -119,7 +119,7 @@ impl Target {
     }
 }
 
-impl Door {
+impl ApiKind {
     pub fn is_compatible(self) -> bool {
         self != Self::Runs
     }

@@ -1,0 +1,6 @@
+//! Where the simulated edge is found.
+
+pub const LINK_PORT: u16 = 7700;
+pub const API_LISTEN: &str = "0.0.0.0:7701";
+pub const API_URL: &str = "http://edge:7701";
+pub const API_TOKEN: &str = "api-token";

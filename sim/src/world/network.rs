@@ -1,0 +1,107 @@
+//! The connections between machines, and the ways in which one end of them can break.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+use turmoil::net::TcpStream;
+
+use crate::history::{Fact, History};
+use crate::lock;
+use crate::plan::Place;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Live,
+    /// Reads and writes fail.
+    Reset,
+    /// Nothing arrives any more, not even the peer's close, and what is written is lost.
+    Silent,
+    /// What has been sent to this end arrives only once it is live again. That is at the worst moment:
+    /// just as the dialler's next link is first heard, if that comes before the window's end.
+    Late,
+}
+
+/// Every open end of a connection. All connections lead to the edge, so the dialler names a route.
+pub struct Network {
+    history: Arc<History>,
+    pub ends: Mutex<Ends>,
+}
+
+#[derive(Default)]
+pub struct Ends {
+    pub open: BTreeMap<u64, End>,
+    pub opened: u64,
+}
+
+pub struct End {
+    pub socket: TcpStream,
+    pub owner: Place,
+    pub dialler: Place,
+    pub is_link: bool,
+    pub fate: Fate,
+    pub heard_at: Duration,
+    pub has_heard: bool,
+    pub has_spoken: bool,
+    pub reader: Option<Waker>,
+    pub writer: Option<Waker>,
+}
+
+impl End {
+    pub fn is_edges_link(&self) -> bool {
+        self.is_link && self.owner == Place::Edge
+    }
+
+    fn meet(&mut self, fate: Fate) {
+        self.fate = fate;
+        self.reader.take().into_iter().chain(self.writer.take()).for_each(Waker::wake);
+    }
+}
+
+impl Network {
+    pub fn new(history: Arc<History>) -> Self {
+        Self { history, ends: Mutex::default() }
+    }
+
+    /// Breaks the connections that `dialler` has open now.
+    pub fn sever(&self, dialler: Place, at_dialler: Fate, at_edge: Fate) {
+        for end in lock(&self.ends).open.values_mut() {
+            if end.dialler == dialler && end.fate == Fate::Live {
+                end.meet(if end.owner == Place::Edge { at_edge } else { at_dialler });
+            }
+        }
+    }
+
+    pub fn deliver_late(&self, dialler: Place) {
+        for end in lock(&self.ends).open.values_mut() {
+            if end.dialler == dialler && end.fate == Fate::Late {
+                end.meet(Fate::Live);
+            }
+        }
+    }
+
+    /// A machine that loses power tells nobody.
+    pub fn silence_peers_of(&self, place: Place) {
+        for end in lock(&self.ends).open.values_mut() {
+            if end.owner != place && (place == Place::Edge || end.dialler == place) {
+                end.meet(Fate::Silent);
+            }
+        }
+    }
+
+    /// Closes what a dead program left open. tokio drops a runtime's tasks in an order that depends
+    /// on the whole process, so they must not close their own.
+    pub fn close_all_of(&self, place: Place) {
+        let ends: Vec<_> = lock(&self.ends).open.extract_if(.., |_, end| end.owner == place).collect();
+        ends.into_iter().for_each(|(id, end)| self.close(id, end));
+    }
+
+    pub fn close(&self, id: u64, end: End) {
+        if end.is_link {
+            // After a panic, ends are closed when the trace and its clock have been taken.
+            let silence = self.history.now().saturating_sub(end.heard_at);
+            self.history.record(Fact::LinkClosed { by: end.owner, node: end.dialler, end: id, silence });
+        }
+    }
+}
