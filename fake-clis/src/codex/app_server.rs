@@ -151,6 +151,7 @@ impl Server<'_> {
         {
             return Err(error(INVALID, format!("dynamic tool name is reserved: {name}")));
         }
+        self.config.functions.retain(|name| name != "exec_command" && name != "shell_command");
         if let Some(folder) = params["cwd"].as_str() {
             self.process.cwd.push(folder);
         }

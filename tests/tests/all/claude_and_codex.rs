@@ -250,6 +250,21 @@ fn a_chat_turn_reads_no_skill_of_the_owners(cli: Cli) {
     }
 }
 
+on_fake_and_real!(no_function_is_dropped_for_its_name: codex);
+fn no_function_is_dropped_for_its_name(cli: Cli) {
+    let rig = cli.start();
+    let own = "exec_command write_stdin shell shell_command exec wait apply_patch view_image web_search \
+               update_plan tool_search request_user_input request_permissions request_user_input_async \
+               send_message_to_user_async spawn_agent read_mcp_resource";
+    let names: Vec<_> = own.split(' ').collect();
+    rig.call("hello", &names).success();
+    let (tools, _) = rig.last_request();
+    for (index, name) in names.iter().enumerate() {
+        let alias = format!("caller_{index}_{name}");
+        assert!(tools.iter().any(|tool| tool == name || *tool == alias), "{name} in {tools:?}");
+    }
+}
+
 on_fake_and_real!(any_valid_name_is_the_callers: claude, codex);
 fn any_valid_name_is_the_callers(cli: Cli) {
     let rig = cli.start();
@@ -276,9 +291,9 @@ fn any_valid_name_is_the_callers(cli: Cli) {
     for (name, offered) in cases {
         let body = rig.body(&format!("[[call {name} {input}]]"), offered);
         let reply = WAYS[0].send(&rig.fleet.api, &body);
-        assert_eq!(reply.calls.len(), 1, "{name}: {reply:#?}");
-        assert_eq!((&reply.calls[0]["name"], &reply.calls[0]["input"]), (&json!(name), &input));
         let (tools, _) = rig.last_request();
+        assert_eq!(reply.calls.len(), 1, "{name} among {tools:?}: {reply:#?}");
+        assert_eq!((&reply.calls[0]["name"], &reply.calls[0]["input"]), (&json!(name), &input));
         let count = |name: &str| tools.iter().filter(|tool| tool.ends_with(name)).count();
         assert_eq!(count(name), 1, "{name} in {tools:?}");
         assert!(!rig.fleet.workspace().join("made").exists(), "{name}");

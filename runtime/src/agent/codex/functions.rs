@@ -22,6 +22,9 @@ const SETTINGS_THAT_REMOVE: [(&str, &str); 6] = [
 const UNREMOVABLE: [&str; 4] =
     ["list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource", "update_plan"];
 
+/// Codex drops a function of these names, even while its own tool is removed.
+const RESERVED: [&str; 2] = ["exec_command", "shell_command"];
+
 #[derive(Clone, Default)]
 pub(super) struct FunctionNames {
     tool_by_function: BTreeMap<String, String>,
@@ -62,7 +65,7 @@ impl FunctionNames {
 }
 
 fn needs_alias(name: &str) -> bool {
-    let is_reserved = name == "mcp" || name.starts_with("mcp__");
+    let is_reserved = RESERVED.contains(&name) || name == "mcp" || name.starts_with("mcp__");
     // Otherwise it could equal another function's alias.
     let looks_like_alias =
         name.strip_prefix(ALIAS_PREFIX).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
