@@ -27,6 +27,8 @@ pub const SILENCE_MAX: Duration = Duration::from_secs(12);
 /// For a peer that is heard, but takes nothing. It is long because a write waits until the kernel has
 /// sent a third of its buffer, which can be megabytes.
 const STALL_MAX: Duration = Duration::from_mins(5);
+/// How long a link that is being closed may go on sending. What it does not send, the next one will.
+const CLOSE_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -185,7 +187,7 @@ async fn write_frames<Out: Frame>(
             biased;
             frame = outbox.recv(), if close_by.is_none() => match frame {
                 Some(frame) => queue.push(frame),
-                None => close_by = Some(Instant::now() + SILENCE_MAX),
+                None => close_by = Some(Instant::now() + CLOSE_WAIT),
             },
             Ok(()) = progress.changed() => {
                 let Progress { received, peer_received } = *progress.borrow_and_update();
@@ -205,7 +207,7 @@ async fn write_frames<Out: Frame>(
             }
         }
     }
-    Ok(timeout(SILENCE_MAX, writer.shutdown()).await.map_err(|_| LinkError::Stalled)??)
+    Ok(timeout(CLOSE_WAIT, writer.shutdown()).await.map_err(|_| LinkError::Stalled)??)
 }
 
 /// Writes some of `bytes` and says how many. With none to write, it flushes.

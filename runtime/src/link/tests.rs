@@ -173,7 +173,7 @@ async fn a_peer_of_the_first_release_gets_a_large_frame_whole_over_a_slow_link()
 
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_is_heard_but_never_reads_is_given_up() {
-    for (closes_outbox, limit) in [(false, STALL_MAX), (true, SILENCE_MAX)] {
+    for (closes_outbox, limit) in [(false, STALL_MAX), (true, CLOSE_WAIT)] {
         let (near, far) = tokio::io::duplex(64);
         tokio::spawn(send_heartbeats(far));
         let (End { outbox, mut frames }, began) = (end::<FromNode, _>(near), Instant::now());
