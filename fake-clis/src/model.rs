@@ -296,6 +296,10 @@ impl Turn {
     /// Hands the model the result of its call.
     pub fn returned(&mut self, process: &Process, output: &str) {
         self.requests += 1;
+        if let Some(until) = process.world.spent_until() {
+            process.witness(Record::RanOut { prompt: self.prompt.clone() });
+            return self.push(Step::Failed(Failure::Spent { until }));
+        }
         self.plan_answer(process, markers::cut(&format!("done:{output}")));
     }
 

@@ -20,6 +20,10 @@ pub enum Record {
     Refused {
         prompt: String,
     },
+    /// The quota was spent when the turn went back to the model after a call.
+    RanOut {
+        prompt: String,
+    },
     /// The model gave its whole answer.
     Answered {
         prompt: String,

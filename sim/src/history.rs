@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use iop::domain::{Body, Event, NodeStatus, Run, RunId};
+use iop::domain::{Body, Change, Event, Failure, NodeStatus, Run, RunId};
 use iop_fake_clis::{Record, Request};
 use ring::digest::{Context, SHA256};
 
@@ -48,6 +48,12 @@ pub enum Fact {
     Panicked(String),
     Run(usize, Step),
     Process(Pid, Stage),
+    /// The end of a commit of the edge, with what it added to the feed. Its steps come just before.
+    Committed(Vec<Change>),
+    /// The edge has deleted the changes up to this one.
+    FeedPruned(u64),
+    ConversationPruned(String),
+    FeedReader(usize, FeedStep),
     /// The answer to a status probe: how many accounts had a reading, of how many.
     Probed {
         read: usize,
@@ -56,6 +62,7 @@ pub enum Fact {
     /// The faults are over, and the fleet has had its time to settle.
     Settled {
         clients_done: bool,
+        open_runs: usize,
     },
     /// What `/v1/nodes` says after that.
     Fleet(Vec<NodeStatus>),
@@ -71,6 +78,16 @@ pub enum Death {
     Killed(Seam),
     Stopped,
     Failed(String),
+}
+
+/// What a reader of the feed did and saw.
+#[derive(Debug)]
+pub enum FeedStep {
+    /// With no cursor, it asks for what happens from now on.
+    Asked(Option<u64>),
+    Saw(Change),
+    /// It was told that its cursor is gone.
+    Gone,
 }
 
 /// What happens to one run.
@@ -90,6 +107,10 @@ pub enum Step {
     Saw {
         reader: usize,
         event: Event,
+    },
+    /// It was told that nothing follows its cursor.
+    ToldOfEnding {
+        cursor: u64,
     },
     Cancelling,
     CancelAccepted,
@@ -111,11 +132,13 @@ pub enum Step {
         node: usize,
         profile: Profile,
     },
-    AttemptRefused {
+    AttemptDeclined {
         number: u32,
+        failure: Failure,
     },
     CancelStored,
     Event(Event),
+    Pruned,
     // What a node's store has committed.
     Claimed {
         place: Place,
@@ -126,6 +149,8 @@ pub enum Step {
     Prompted(Pid, Box<Request>),
     /// For a spent quota, or for want of a login.
     TurnedAway(Pid),
+    /// Its quota ran out after a tool call.
+    RanOut,
     Permission {
         allowed: bool,
     },
@@ -220,11 +245,12 @@ impl Trace {
         hex::encode(&digest.finish().as_ref()[..8])
     }
 
-    /// The entries that a person wants to read: readers' copies of stored events are left out.
+    /// The entries that a person wants to read: readers' copies of stored events and changes are left out.
     pub fn timeline(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| match &entry.fact {
             Fact::Run(_, Step::Saw { event, .. }) => event.body.is_ending(),
-            Fact::Run(_, Step::Audited(..)) => false,
+            Fact::Run(_, Step::Audited(..)) | Fact::FeedReader(_, FeedStep::Saw(_)) => false,
+            Fact::Committed(changes) => !changes.is_empty(),
             _ => true,
         })
     }
@@ -249,6 +275,13 @@ impl fmt::Display for Entry {
             Fact::Panicked(message) => ("PANIC".to_owned(), message.clone()),
             Fact::Run(planned, step) => (PlannedRun::word(*planned), step.to_string()),
             Fact::Process(pid, stage) => (format!("pid {pid}"), stage.to_string()),
+            Fact::Committed(changes) => {
+                let told = changes.iter().map(|change| format!("{} {}", change.seq, change.news.name()));
+                ("feed".to_owned(), format!("edge stores {}", Vec::from_iter(told).join(", ")))
+            }
+            Fact::FeedPruned(last) => ("feed".to_owned(), format!("edge deletes up to {last}")),
+            Fact::ConversationPruned(name) => (Place::Edge.to_string(), format!("deletes {name}")),
+            Fact::FeedReader(reader, step) => ("feed".to_owned(), format!("reader {reader}: {step:?}")),
             Fact::Probed { read, accounts } => {
                 ("clients".to_owned(), format!("{read} of {accounts} quotas read"))
             }
@@ -274,6 +307,7 @@ impl fmt::Display for Step {
             Self::Saw { reader, event } => {
                 write!(f, "reader {reader} sees {} {}", event.seq, event.body.name())
             }
+            Self::ToldOfEnding { cursor } => write!(f, "a reader is told that nothing follows {cursor}"),
             Self::Cancelling => write!(f, "client cancels, or hangs up"),
             Self::CancelAccepted => write!(f, "client's cancel is accepted"),
             Self::Deciding { allow } => write!(f, "client says {}", verb(*allow)),
@@ -284,7 +318,11 @@ impl fmt::Display for Step {
             Self::Attempt { number, node, profile } => {
                 write!(f, "edge stores attempt {number}, for {} on {}", profile.name(), Place::Node(*node))
             }
-            Self::AttemptRefused { number } => write!(f, "edge stores that attempt {number} was refused"),
+            Self::AttemptDeclined { number, failure } => {
+                write!(f, "edge stores that attempt {number} was declined: {}", failure.message)
+            }
+            Self::Pruned => write!(f, "edge deletes it"),
+            Self::RanOut => write!(f, "CLI runs out of quota"),
             Self::CancelStored => write!(f, "edge stores the cancel"),
             Self::Event(event) => write!(f, "edge stores {} {}", event.seq, describe(&event.body)),
             Self::Claimed { place, number } => write!(f, "{place} stores attempt {number}"),

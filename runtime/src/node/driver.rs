@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::adapter_set::{AdapterSet, NodeResources, OnError, scratch_dir};
 use super::core::{Core, Effect, Input};
@@ -194,7 +194,10 @@ impl Driver {
                 self.failure = Some(error);
             }
             // A link lists its targets once, so the node closes it and registers again.
-            Message::Recovered => self.link = None,
+            Message::Recovered => {
+                debug!(path = "broken profile recovered");
+                self.link = None;
+            }
             Message::DialFailed(error) => self.failure = Some(error),
             Message::Core(input) => {
                 if let Input::Event { attempt, body, .. } = &input

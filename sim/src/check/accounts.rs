@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use iop::domain::ErrorKind;
+use iop::domain::{ErrorKind, News, NodeState};
 
 use super::evidence::{Attempt, Evidence, FaultWindow, Moment, RunHistory};
 use super::{Finding, require};
-use crate::history::Step;
-use crate::plan::{Place, Trouble};
+use crate::plan::{Place, PlannedRun, Trouble};
 
 /// A CLI gives its reset in whole seconds.
 const RESET_ROUNDING: Duration = Duration::from_secs(1);
@@ -33,7 +32,12 @@ pub fn avoids_a_spent_account(evidence: &Evidence, run: &RunHistory) -> Finding 
             .windows_before(node, stored)
             .filter(|window| window.trouble == Trouble::SpentQuota(profile))
         {
-            let known = evidence.runs.iter().map(|other| known_spent(evidence, other, window)).min();
+            let known = evidence
+                .runs
+                .iter()
+                .filter(|other| !other.is_forgotten)
+                .map(|other| known_spent(evidence, other, window))
+                .min();
             // The edge chooses an account before the commit that may also hold the news.
             let knew = known.is_some_and(|known| known.at < stored.at);
             let spent = knew && stored.at + RESET_ROUNDING < window.lifted.at;
@@ -63,8 +67,18 @@ fn known_spent(evidence: &Evidence, run: &RunHistory, window: &FaultWindow) -> M
     else {
         return Moment::NEVER;
     };
-    let refused =
-        run.first(|step| matches!(*step, Step::AttemptRefused { number } if number == attempt.number));
-    let spent = run.failure().is_some_and(|failure| failure.kind == ErrorKind::Quota);
-    refused.min(if spent { run.ended() } else { Moment::NEVER })
+    let is_spent = run.failure_of(attempt).is_some_and(|failure| failure.kind == ErrorKind::Quota);
+    if is_spent { attempt.closed } else { Moment::NEVER }
+}
+
+pub fn ends_with_its_guest(evidence: &Evidence, run: &RunHistory) -> Finding {
+    for removed in guest_removals(evidence, run).filter(|&removed| run.stored() < removed) {
+        require!(TimeLimits, run.ended() < removed, "waits on for a node that was removed");
+    }
+    Ok(())
+}
+
+pub fn guest_removals(evidence: &Evidence, run: &RunHistory) -> impl Iterator<Item = Moment> {
+    let removal = News::Node { node: PlannedRun::guest(run.number), state: NodeState::Removed };
+    evidence.changes().filter(move |(_, change)| change.news == removal).map(|(moment, _)| moment)
 }

@@ -8,7 +8,7 @@ use iop_fake_clis::Role;
 
 use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
-use crate::history::Step;
+use crate::history::{Fact, Step};
 use crate::plan::{APPROVAL_TIMEOUT, Flaw, PlannedRun, Profile};
 
 fn shares_process(run: &RunHistory, profile: Profile) -> bool {
@@ -49,16 +49,24 @@ pub fn chat_has_no_tools(evidence: &Evidence, run: &RunHistory) -> Finding {
     Ok(())
 }
 
-/// The runs of this one's conversation that the edge stored before it.
-fn earlier<'a>(evidence: &'a Evidence, run: &RunHistory) -> Vec<&'a RunHistory<'a>> {
-    let (conversation, stored) = (run.planned.conversation, run.stored());
-    let same = evidence
-        .runs
-        .iter()
-        .filter(|other| conversation.is_some() && other.planned.conversation == conversation);
-    let mut earlier: Vec<_> = same.filter(|other| other.stored() < stored).collect();
+/// The runs of this one's conversation that the edge stored before it, and since it last pruned that
+/// conversation. `None` if one is forgotten, since the agent may then remember what the edge does not.
+fn earlier<'a>(evidence: &'a Evidence, run: &RunHistory) -> Option<Vec<&'a RunHistory<'a>>> {
+    let Some(name) = &run.request.conversation else { return Some(Vec::new()) };
+    let same = evidence.runs.iter().filter(|other| other.request.conversation.as_ref() == Some(name));
+    let mut earlier: Vec<_> = same.filter(|other| other.stored() < run.stored()).collect();
+    if earlier.iter().any(|other| other.is_forgotten) {
+        return None;
+    }
+    let prunings = evidence.when(|fact| matches!(fact, Fact::ConversationPruned(pruned) if pruned == name));
+    let is_undone = |pruned: &Moment| {
+        evidence.restore().is_some_and(|restore| restore.began < *pruned && *pruned < restore.lifted)
+    };
+    let began = prunings.filter(|pruned| *pruned < run.stored() && !is_undone(pruned)).last();
+    // A conversation goes only with the last of its runs.
+    earlier.retain(|other| began.is_none_or(|began| began < other.pruned()));
     earlier.sort_by_key(|other| other.stored());
-    earlier
+    Some(earlier)
 }
 
 pub fn history_is_its_conversations(evidence: &Evidence, run: &RunHistory) -> Finding {
@@ -68,7 +76,7 @@ pub fn history_is_its_conversations(evidence: &Evidence, run: &RunHistory) -> Fi
     }
     let prompts = request.history.iter().filter(|message| message.role == Role::User);
     let known: Vec<usize> = prompts.flat_map(|message| PlannedRun::named_in(&message.text)).collect();
-    let earlier = earlier(evidence, run);
+    let Some(earlier) = earlier(evidence, run) else { return Ok(()) };
     let own = earlier.iter().filter(|other| known.contains(&other.number)).map(|other| other.number);
     require!(Conversations, own.eq(known.iter().copied()), "reached the model after the runs {known:?}");
     for other in earlier.iter().filter(|other| other.text().is_some()) {
@@ -85,7 +93,7 @@ pub fn history_is_its_conversations(evidence: &Evidence, run: &RunHistory) -> Fi
 pub fn a_conversation_takes_turns(evidence: &Evidence, run: &RunHistory) -> Finding {
     let Some((turn, _)) = run.work() else { return Ok(()) };
     let process = &evidence.processes[&turn.pid];
-    for other in earlier(evidence, run) {
+    for other in earlier(evidence, run).unwrap_or_default() {
         let word = PlannedRun::word(other.number);
         require!(Conversations, other.ended() < turn.began, "began before {word} had ended");
         let Some((before, _)) = other.work() else { continue };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use iop::domain::{Body, Event, Failure};
+use iop::domain::{Body, Change, Event, Failure};
 use iop_fake_clis::Request;
 
 use crate::history::{Fact, Pid, Stage, Step, Trace};
@@ -11,6 +11,9 @@ use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Trouble};
 
 /// From the end of a trouble until a node is back: its silence is noticed, it backs off, and starts up.
 const RECOVERY: Duration = Duration::from_secs(25);
+
+/// For a message and its commits, where nothing is wrong.
+pub const DELIVERY: Duration = Duration::from_secs(3);
 
 /// A place in the history. Moments compare by what came first, even within a tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +28,7 @@ impl Moment {
 
 pub struct Evidence<'a> {
     pub plan: &'a Plan,
+    pub trace: &'a Trace,
     /// Those that belong to no run and no process.
     pub facts: Vec<(Moment, &'a Fact)>,
     pub runs: Vec<RunHistory<'a>>,
@@ -45,6 +49,8 @@ pub struct RunHistory<'a> {
     pub events: Vec<(Moment, &'a Event)>,
     pub attempts: Vec<Attempt>,
     pub turns: Vec<Turn<'a>>,
+    /// It was open between a backup and its restore, or its client asked again after it was pruned.
+    pub is_forgotten: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +59,7 @@ pub struct Attempt {
     pub number: u32,
     pub node: usize,
     pub profile: Profile,
-    /// When the edge stored that it was refused, or the run's ending.
+    /// When the edge stored that it was declined, or the run's ending.
     pub closed: Moment,
 }
 
@@ -90,7 +96,7 @@ impl<'a> Evidence<'a> {
     pub fn new(plan: &'a Plan, trace: &'a Trace) -> Self {
         let runs = (0..plan.runs.len()).map(|number| RunHistory::new(plan, number)).collect();
         let (facts, windows, settled) = (Vec::new(), Vec::new(), Moment::NEVER);
-        let mut evidence = Self { plan, facts, runs, processes: BTreeMap::new(), windows, settled };
+        let mut evidence = Self { plan, trace, facts, runs, processes: BTreeMap::new(), windows, settled };
         for (index, entry) in trace.entries.iter().enumerate() {
             evidence.add(Moment { index, at: entry.at }, &entry.fact);
         }
@@ -108,6 +114,13 @@ impl<'a> Evidence<'a> {
                     turn.over = turn.began;
                 }
             }
+        }
+        let restore = evidence.restore().map(|window| (window.began, window.lifted));
+        for run in &mut evidence.runs {
+            let (stored, pruned) = (run.stored(), run.pruned());
+            run.is_forgotten = restore
+                .is_some_and(|(backup, restored)| stored < restored && backup < run.ended())
+                || run.steps.iter().any(|&(at, step)| pruned < at && matches!(step, Step::Stored(_)));
         }
         evidence
     }
@@ -159,6 +172,51 @@ impl<'a> Evidence<'a> {
         self.windows.iter().filter(move |window| window.place == Place::Node(node) && window.began < moment)
     }
 
+    /// The changes that the edge has stored, each with the end of its commit.
+    pub fn changes(&self) -> impl Iterator<Item = (Moment, &'a Change)> {
+        self.facts.iter().flat_map(|&(moment, fact)| {
+            let changes = if let Fact::Committed(changes) = fact { changes.as_slice() } else { &[] };
+            changes.iter().map(move |change| (moment, change))
+        })
+    }
+
+    pub fn restore(&self) -> Option<&FaultWindow> {
+        self.windows.iter().find(|window| window.trouble == Trouble::Restore)
+    }
+
+    pub fn clock_jumped(&self, place: Place, before: Moment) -> bool {
+        self.when(|fact| matches!(*fact, Fact::Began(at, Trouble::ClockJump(_)) if at == place))
+            .any(|at| at < before)
+    }
+
+    /// How much more time than everyone else the programs at this place have seen pass.
+    pub fn paused(&self, place: Place, from: Duration, to: Duration) -> Duration {
+        let pauses = self.windows.iter().filter_map(|window| match window.trouble {
+            Trouble::Pause(time) if window.place == place && (from..=to).contains(&window.began.at) => {
+                Some(time)
+            }
+            _ => None,
+        });
+        pauses.sum()
+    }
+
+    /// The processes of an account that a fault has killed, or made unfit for work.
+    pub fn spoilt(&self, node: usize, profile: Profile) -> impl Iterator<Item = &Process<'a>> {
+        self.processes.values().filter(move |process| {
+            (process.place.node(), process.profile) == (Some(node), profile) && process.is_spoilt()
+        })
+    }
+
+    pub fn was_spent(&self, node: usize, profile: Profile, before: Moment) -> bool {
+        self.windows_before(node, before).any(|window| window.trouble == Trouble::SpentQuota(profile))
+    }
+
+    /// Whether the node can have been offline at some time from `from` to `to`.
+    pub fn may_be_offline(&self, node: usize, from: Duration, to: Duration) -> bool {
+        let online = self.when(|fact| matches!(*fact, Fact::Online(at) if at == Place::Node(node))).next();
+        online.is_none_or(|online| from < online.at + DELIVERY) || self.is_disturbed(node, from, to)
+    }
+
     /// The times at which this node and the edge may have been out of touch.
     fn outages(&self, node: usize) -> impl Iterator<Item = (Duration, Duration)> {
         let matters = move |place: Place| place == Place::Edge || place.node() == Some(node);
@@ -166,7 +224,12 @@ impl<'a> Evidence<'a> {
             .windows
             .iter()
             .filter(move |window| matters(window.place) && window.trouble.disturbs_links());
-        let deaths = self.when(move |fact| matches!(*fact, Fact::Down(place, _) if matters(place)));
+        let deaths = self.when(move |fact| match fact {
+            Fact::Down(place, _) => matters(*place),
+            // A node then closes its link, to list its targets again.
+            Fact::Logged { path, .. } => path.as_deref() == Some("broken profile recovered"),
+            _ => false,
+        });
         let spans = windows
             .map(|window| (window.began.at, window.lifted.at))
             .chain(deaths.map(|died| (died.at, died.at)));
@@ -194,6 +257,12 @@ impl<'a> Evidence<'a> {
     }
 }
 
+impl Process<'_> {
+    pub fn is_spoilt(&self) -> bool {
+        self.killed || self.flaw.is_some_and(Flaw::can_fail_a_run)
+    }
+}
+
 impl<'a> RunHistory<'a> {
     fn new(plan: &'a Plan, number: usize) -> Self {
         Self {
@@ -205,6 +274,7 @@ impl<'a> RunHistory<'a> {
             events: Vec::new(),
             attempts: Vec::new(),
             turns: Vec::new(),
+            is_forgotten: false,
         }
     }
 
@@ -215,7 +285,7 @@ impl<'a> RunHistory<'a> {
             (&Step::Attempt { number, node, profile }, _) => {
                 self.attempts.push(Attempt { stored: now, number, node, profile, closed: Moment::NEVER });
             }
-            (Step::AttemptRefused { .. }, _) => self.close_attempts(now),
+            (Step::AttemptDeclined { .. }, _) => self.close_attempts(now),
             (Step::Event(event), _) => {
                 self.events.push((now, event));
                 if event.body.is_ending() {
@@ -225,7 +295,7 @@ impl<'a> RunHistory<'a> {
             (Step::Prompted(pid, request), _) => self.turns.push(turn(*pid, Some(request), Moment::NEVER)),
             (Step::TurnedAway(pid), _) => self.turns.push(turn(*pid, None, now)),
             (Step::Answered(answer), Some(turn)) => (turn.answer, turn.over) = (Some(answer.as_str()), now),
-            (Step::Interrupted, Some(turn)) => turn.over = turn.over.min(now),
+            (Step::Interrupted | Step::RanOut, Some(turn)) => turn.over = turn.over.min(now),
             _ => {}
         }
     }
@@ -241,6 +311,19 @@ impl<'a> RunHistory<'a> {
 
     pub fn stored(&self) -> Moment {
         self.first(|step| matches!(step, Step::Stored(_)))
+    }
+
+    pub fn pruned(&self) -> Moment {
+        self.first(|step| matches!(step, Step::Pruned))
+    }
+
+    /// The failure with which this attempt was declined, or with which the run ended during it.
+    pub fn failure_of(&self, attempt: &Attempt) -> Option<&'a Failure> {
+        let declined = self.steps.iter().find_map(|&(_, step)| match step {
+            Step::AttemptDeclined { number, failure } if *number == attempt.number => Some(failure),
+            _ => None,
+        });
+        declined.or(self.failure())
     }
 
     pub fn ending(&self) -> Option<(Moment, &'a Body)> {

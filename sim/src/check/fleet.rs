@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use iop::limits::{PROBE_TIME_MAX, STOP_GRACE};
 use iop_fake_clis::Record;
 
-use super::evidence::{Evidence, FaultWindow, Moment};
+use super::evidence::{Evidence, FaultWindow, Moment, Process};
 use super::{Finding, require};
 use crate::history::{Death, Fact};
 use crate::plan::{Flaw, Place, Profile, Trouble};
@@ -56,7 +57,7 @@ pub fn a_twin_waits(evidence: &Evidence) -> Finding {
             Fact::Began(place, trouble) => {
                 [first, Place::Edge].contains(&place) && trouble.disturbs_links() && trouble != Trouble::Twin
             }
-            Fact::Down(place, _) => place == first,
+            Fact::Down(place, _) => [first, Place::Edge].contains(&place),
             _ => false,
         };
         let was_there = online.is_some() && online < up && evidence.when(away).all(|away| away > moment);
@@ -76,7 +77,7 @@ pub fn programs_exit_for_a_reason(evidence: &Evidence) -> Finding {
             .when(|fact| matches!(fact, Fact::Online(at) if at == place))
             .any(|at| up < Some(at) && at < moment);
         let spoilt = evidence.processes.values().any(|process| {
-            (process.killed || process.flaw.is_some_and(Flaw::can_fail_a_run))
+            process.is_spoilt()
                 && process.place == *place
                 && up < Some(process.spawned)
                 && process.spawned < moment
@@ -88,11 +89,10 @@ pub fn programs_exit_for_a_reason(evidence: &Evidence) -> Finding {
             .windows
             .iter()
             .any(|window| failing(window) && window.began < moment && up < Some(window.lifted));
-        let new_setup = evidence
-            .windows
-            .iter()
-            .any(|window| window.trouble == Trouble::NewSetup && window.began < moment);
-        require!(Recovers, (!online || new_setup) && (spoilt || no_disk), "{place} exited: {error}");
+        let mut windows = place.node().into_iter().flat_map(|node| evidence.windows_before(node, moment));
+        let is_removed = windows.any(|window| window.trouble == Trouble::Removed)
+            && error.contains("no node has this token");
+        require!(Recovers, is_removed || !online && (spoilt || no_disk), "{place} exited: {error}");
     }
     Ok(())
 }
@@ -128,8 +128,8 @@ pub fn processes_end_with_their_node(evidence: &Evidence) -> Finding {
 pub fn nodes_keep_their_bounds(evidence: &Evidence) -> Finding {
     for (number, node) in evidence.plan.nodes.iter().enumerate() {
         let place = Place::Node(number);
-        let attempts =
-            || evidence.runs.iter().flat_map(|run| &run.attempts).filter(|attempt| attempt.node == number);
+        let runs = || evidence.runs.iter().filter(|run| !run.is_forgotten);
+        let attempts = || runs().flat_map(|run| &run.attempts).filter(|attempt| attempt.node == number);
         for attempt in attempts() {
             // One commit can both close an attempt and open another.
             let open = attempts()
@@ -143,7 +143,14 @@ pub fn nodes_keep_their_bounds(evidence: &Evidence) -> Finding {
         let is_persistent =
             |one: &&Profile| one.ends_in_quiet() || matches!(one, Profile::Tui(_) | Profile::Warm(_));
         let most = node.profiles.iter().filter(is_persistent).count() + node.max_idle as usize;
-        let there = evidence.processes.values().filter(|process| process.place == place);
+        // A probe whose quota never loads is at work until its time limit, whoever still waits for it.
+        let is_probing = |process: &Process| {
+            process.flaw == Some(Flaw::UsageNeverLoads)
+                && process.witnessed.iter().any(|record| matches!(record, Record::UsageProbe { .. }))
+                && evidence.settled.at < process.spawned.at + PROBE_TIME_MAX + STOP_GRACE
+        };
+        let there =
+            evidence.processes.values().filter(|process| process.place == place && !is_probing(process));
         let idle =
             there.filter(|process| (process.spawned..process.gone).contains(&evidence.settled)).count();
         require!(Bounded, idle <= most, "{place} keeps {idle} idle processes, and may keep {most}");
@@ -155,7 +162,10 @@ pub fn it_recovers(evidence: &Evidence) -> Finding {
     let mut fleet = None;
     for (_, fact) in &evidence.facts {
         match fact {
-            Fact::Settled { clients_done } => require!(Recovers, clients_done, "a client still waits"),
+            Fact::Settled { clients_done, open_runs } => {
+                require!(Recovers, clients_done, "a client still waits");
+                require!(Recovers, *open_runs == 0, "{open_runs} runs are still open");
+            }
             Fact::Unreleased { place, attempts } => {
                 require!(Recovers, *attempts == 0, "{place} still holds {attempts} attempts for the edge");
             }
@@ -166,6 +176,8 @@ pub fn it_recovers(evidence: &Evidence) -> Finding {
     require!(Recovers, fleet.is_some(), "the edge does not list its nodes");
     for node in fleet.into_iter().flatten() {
         require!(Recovers, node.online, "{} is not back online", node.alias);
+        let broken = node.targets.iter().find(|target| target.error.is_some());
+        require!(Recovers, broken.is_none(), "{} still has a broken target: {broken:?}", node.alias);
         require!(Recovers, node.running == 0, "{} is said to have {} runs", node.alias, node.running);
     }
     Ok(())

@@ -4,10 +4,14 @@
 
 mod accounts;
 mod agents;
+mod causes;
 mod endings;
 mod evidence;
+mod feed;
 mod fleet;
+mod health;
 mod records;
+mod restores;
 
 use std::fmt;
 
@@ -35,6 +39,8 @@ pub enum Promise {
     Routing,
     Conversations,
     Approvals,
+    BrokenAccounts,
+    Feed,
 }
 
 impl fmt::Display for Promise {
@@ -58,6 +64,8 @@ impl fmt::Display for Promise {
             Self::Routing => "a spent account gets no work",
             Self::Conversations => "a conversation never forgets",
             Self::Approvals => "an approval has one answer",
+            Self::BrokenAccounts => "a broken account costs few runs",
+            Self::Feed => "the feed misses nothing",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -89,15 +97,27 @@ macro_rules! require {
 }
 use require;
 
-const RULES_OF_A_RUN: &[fn(&Evidence, &RunHistory) -> Finding] = &[
+type RuleOfRun = fn(&Evidence, &RunHistory) -> Finding;
+
+/// What still holds of a run of which the edge has lost its record, or a part.
+const RULES_OF_A_FORGOTTEN_RUN: &[RuleOfRun] = &[
+    restores::no_node_repeats_an_attempt,
+    restores::every_answer_is_whole,
+    endings::output_is_its_own,
+    agents::chat_has_no_tools,
+    accounts::goes_where_it_was_sent,
+];
+
+const RULES_OF_A_RUN: &[RuleOfRun] = &[
     records::accepted_means_stored,
     records::one_ending,
     records::one_history,
     records::survives_a_crash,
+    records::is_kept_long_enough,
     records::at_most_once,
     endings::an_answer_is_the_agents,
     endings::output_is_its_own,
-    endings::a_failure_has_a_cause,
+    causes::a_failure_has_a_cause,
     endings::a_cancel_is_obeyed,
     endings::the_time_limit_holds,
     endings::it_ends,
@@ -108,6 +128,8 @@ const RULES_OF_A_RUN: &[fn(&Evidence, &RunHistory) -> Finding] = &[
     agents::an_approval_has_one_answer,
     accounts::goes_where_it_was_sent,
     accounts::avoids_a_spent_account,
+    accounts::ends_with_its_guest,
+    health::moves_if_it_never_started,
 ];
 
 const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
@@ -119,6 +141,10 @@ const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
     fleet::processes_end_with_their_node,
     fleet::nodes_keep_their_bounds,
     fleet::it_recovers,
+    health::a_broken_account_rests,
+    feed::tells_what_each_commit_did,
+    feed::tells_of_nodes,
+    feed::readers_get_each_change_once,
 ];
 
 /// The broken promises, in the order of their numbers.
@@ -131,7 +157,8 @@ pub fn check(plan: &Plan, trace: &Trace) -> Vec<Violation> {
     }
     let evidence = &Evidence::new(plan, trace);
     let of_runs = evidence.runs.iter().flat_map(|run| {
-        let findings = RULES_OF_A_RUN.iter().filter_map(|rule| rule(evidence, run).err());
+        let rules = if run.is_forgotten { RULES_OF_A_FORGOTTEN_RUN } else { RULES_OF_A_RUN };
+        let findings = rules.iter().filter_map(|rule| rule(evidence, run).err());
         findings.map(|found| Violation {
             what: format!("{} {}", PlannedRun::word(run.number), found.what),
             ..found

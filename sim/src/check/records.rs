@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use iop::domain::{Answer, Body, ErrorKind, Event, State};
+use iop::domain::{Answer, Body, ErrorCode, ErrorKind, Event, State};
 
 use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, describe};
-use crate::plan::Profile;
+use crate::plan::{Place, Profile, Trouble};
 
 pub fn accepted_means_stored(_: &Evidence, run: &RunHistory) -> Finding {
     let mut stored = None;
-    for &(_, step) in &run.steps {
+    for &(moment, step) in &run.steps {
         match step {
             Step::Stored(id) => {
                 require!(AcceptedMeansStored, stored.is_none(), "was asked for once, and became two runs");
@@ -25,7 +25,8 @@ pub fn accepted_means_stored(_: &Evidence, run: &RunHistory) -> Finding {
                 );
             }
             Step::Refused { status: 404, message } if !run.planned.api.is_compatible() => {
-                require!(AcceptedMeansStored, stored.is_none(), "was stored, and then not found: {message}");
+                let is_absent = stored.is_none() || run.pruned() < moment;
+                require!(AcceptedMeansStored, is_absent, "was stored, and then not found: {message}");
             }
             _ => {}
         }
@@ -67,6 +68,10 @@ pub fn one_history(_: &Evidence, run: &RunHistory) -> Finding {
     for &(moment, step) in &run.steps {
         match step {
             &Step::Joined { reader, cursor } => _ = cursors.insert(reader, cursor),
+            &Step::ToldOfEnding { cursor } => {
+                let is_past = run.ended() < moment && run.events.len() as u64 <= cursor;
+                require!(OneHistory, is_past, "told a reader that nothing follows event {cursor}");
+            }
             Step::Saw { reader, event } => {
                 let (seq, last) = (event.seq, cursors.insert(*reader, event.seq).unwrap_or(0));
                 require!(OneHistory, seq == last + 1, "gave reader {reader} event {seq} after event {last}");
@@ -81,7 +86,7 @@ pub fn one_history(_: &Evidence, run: &RunHistory) -> Finding {
 }
 
 pub fn survives_a_crash(_: &Evidence, run: &RunHistory) -> Finding {
-    let Some((_, ending)) = run.ending() else { return Ok(()) };
+    let (Some((_, ending)), Moment::NEVER) = (run.ending(), run.pruned()) else { return Ok(()) };
     let audit = run.steps.iter().find_map(|(_, step)| match step {
         Step::Audited(listed, events) => Some((listed, events)),
         _ => None,
@@ -105,6 +110,24 @@ pub fn survives_a_crash(_: &Evidence, run: &RunHistory) -> Finding {
     Ok(())
 }
 
+pub fn is_kept_long_enough(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let (plan, ended, pruned) = (evidence.plan, run.ended(), run.pruned());
+    if pruned == Moment::NEVER {
+        return Ok(());
+    }
+    // An ending bears the time at which its commit began.
+    let slow_disk = evidence.windows.iter().filter_map(|window| match window.trouble {
+        Trouble::SlowDisk(time) => Some(time),
+        _ => None,
+    });
+    let slack = plan.tick * 2 + slow_disk.max().unwrap_or_default().max(plan.commit_time);
+    let is_old = plan.keep_runs.is_some_and(|keep| {
+        ended.at + keep <= pruned.at + slack || evidence.clock_jumped(Place::Edge, pruned)
+    });
+    require!(AcceptedMeansStored, ended < pruned && is_old, "was deleted before its time");
+    Ok(())
+}
+
 pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {
     let prompted = run.turns.iter().filter(|turn| turn.request.is_some()).count();
     require!(AtMostOnce, prompted <= 1, "reached a model {prompted} times");
@@ -124,11 +147,17 @@ pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {
     for pair in run.attempts.windows(2) {
         let (earlier, later) = (pair[0], pair[1]);
         let between = |moment: Moment| earlier.stored < moment && moment < later.stored;
-        let refused = run.turns.iter().any(|turn| turn.request.is_none() && between(turn.began));
+        let mut turns = run.turns.iter().filter(|turn| between(turn.began));
+        let did_nothing = match run.failure_of(&earlier) {
+            Some(failure) if failure.code == Some(ErrorCode::NotStarted) => {
+                turns.all(|turn| turn.request.is_none())
+            }
+            _ => turns.any(|turn| turn.request.is_none()),
+        };
         require!(
             AtMostOnce,
-            refused,
-            "got attempt {}, though nothing had refused the one before",
+            did_nothing,
+            "got attempt {}, though the one before had started, and was not turned away",
             later.number
         );
     }

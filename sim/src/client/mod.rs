@@ -1,24 +1,27 @@
 //! Clients of the HTTP API. They judge nothing: they put what they are told into the history.
 
 mod compatible;
+mod feed;
 mod runs;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use iop::domain::bodies::ErrorDetail;
 use iop::domain::usage::AccountUsage;
 use iop::domain::{NodeStatus, Run};
 use iop::host::Net;
 use iop::http::{self, Method, Response};
 use iop::limits::PROBE_TIME_MAX;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::addresses::{API_TOKEN, API_URL};
 use crate::history::{Fact, History, Step};
-use crate::plan::{ApiKind, Plan, PlannedRun};
+use crate::plan::{ApiKind, Place, Plan, PlannedRun};
 
 /// After this long with no byte, a client gives its connection up.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -29,6 +32,8 @@ pub struct Clients {
     http: http::Client,
     plan: Plan,
     history: Arc<History>,
+    /// For each reader of the feed: the last change that it has had.
+    feed_cursors: Vec<Cell<u64>>,
 }
 
 /// Why a request has no good reply.
@@ -57,16 +62,29 @@ impl From<http::Error> for Failed {
 impl Clients {
     pub fn new(net: Arc<dyn Net>, plan: &Plan, history: &Arc<History>) -> Self {
         let http = http::Client::new(net, API_URL).expect("a valid URL");
-        Self { http, plan: plan.clone(), history: history.clone() }
+        let feed_cursors = vec![Cell::new(0); plan.feed_readers.len()];
+        Self { http, plan: plan.clone(), history: history.clone(), feed_cursors }
     }
 
-    pub async fn planned(&self, number: usize) {
+    pub async fn ask_for(&self, number: usize) {
         let planned = &self.plan.runs[number];
         sleep(planned.at).await;
-        match planned.api {
-            ApiKind::Runs => self.run(number).await,
-            ApiKind::OpenAi { .. } | ApiKind::Anthropic { .. } => self.chat(number).await,
+        match (planned.api, planned.guest_stays) {
+            (ApiKind::Runs, None) => self.run(number).await,
+            (ApiKind::Runs, Some(stay)) => self.run_on_guest(number, stay).await,
+            (ApiKind::OpenAi { .. } | ApiKind::Anthropic { .. }, _) => self.chat(number).await,
         }
+    }
+
+    /// A repeat of either request is refused where the first got through, so their replies say nothing.
+    async fn run_on_guest(&self, number: usize, stay: Duration) {
+        let alias = PlannedRun::guest(number);
+        let _ = self.insist(|| self.request(Method::POST, "/v1/nodes").json(&json!({"alias": alias}))).await;
+        let remove = async {
+            sleep(stay).await;
+            let _ = self.insist(|| self.request(Method::DELETE, &format!("/v1/nodes/{alias}"))).await;
+        };
+        tokio::join!(self.run(number), remove);
     }
 
     pub async fn probe(&self, at: Duration) {
@@ -79,13 +97,16 @@ impl Clients {
         }
     }
 
-    /// Returns once every node is online.
+    /// Returns once every node of the plan is online, with no broken target.
     pub async fn await_fleet(&self) {
         while let Ok(reply) = self.insist(|| self.request(Method::GET, "/v1/nodes")).await {
-            let nodes: Vec<NodeStatus> = field(reply, "nodes");
-            let online = nodes.iter().all(|node| node.online);
+            let mut nodes: Vec<NodeStatus> = field(reply, "nodes");
+            nodes.retain(|node| Place::named(&node.alias).is_some());
+            let is_sound =
+                |node: &NodeStatus| node.online && node.targets.iter().all(|one| one.error.is_none());
+            let are_sound = nodes.iter().all(is_sound);
             self.history.record(Fact::Fleet(nodes));
-            if online {
+            if are_sound {
                 break;
             }
             sleep(RETRY_PAUSE * 4).await;
@@ -105,7 +126,7 @@ impl Clients {
         }
         let audits = runs.into_iter().filter(|run| run.state.has_ended()).map(async |run| {
             let mut events = Vec::new();
-            if let Ok(mut stream) = self.events(&run.id, 0).await {
+            if let Ok(Some(mut stream)) = self.events(&run.id, 0).await {
                 while let Some(event) = runs::next_event(&mut stream).await {
                     events.push(event);
                 }
@@ -137,7 +158,10 @@ async fn response(request: http::Request<'_>, patience: Duration) -> Result<Resp
     match response.status() {
         status if status.is_success() => Ok(response),
         status => {
-            let message = body(response).await?["error"]["message"].as_str().unwrap_or_default().to_owned();
+            let ErrorDetail { kind, message } = field(body(response).await?, "error");
+            if kind == ErrorDetail::OUTCOME_UNKNOWN {
+                return Err(Failed::Unanswered);
+            }
             Err(Failed::Refused { status: status.as_u16(), message })
         }
     }

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Clients, Failed, PATIENCE, REPLY_BYTES_MAX, RETRY_PAUSE, field, reply, response};
 use crate::history::Step;
-use crate::plan::{PlannedRun, Reader};
+use crate::plan::{PlannedRun, Reader, Trouble};
 
 /// What the client that reads all events has learnt so far.
 #[derive(Default)]
@@ -88,10 +88,11 @@ impl Clients {
         }
     }
 
-    pub(super) async fn events(&self, run: &RunId, cursor: u64) -> Result<sse::Stream, Failed> {
+    /// `None` if the run's ending is not after the cursor.
+    pub(super) async fn events(&self, run: &RunId, cursor: u64) -> Result<Option<sse::Stream>, Failed> {
         let request = self.request(Method::GET, &format!("/v1/runs/{run}/events"));
         let response = response(request.header("last-event-id", &cursor.to_string()), PATIENCE).await?;
-        Ok(response.events(REPLY_BYTES_MAX).silence_max(PATIENCE))
+        Ok((response.status() != 204).then(|| response.events(REPLY_BYTES_MAX).silence_max(PATIENCE)))
     }
 
     /// Reads to the end of the stream that holds the run's ending, resuming as often as it takes.
@@ -99,7 +100,8 @@ impl Clients {
         let (mut cursor, mut stall, mut ended) = (habits.cursor, Some(habits.stall), false);
         while !ended {
             let mut stream = match self.events(run, cursor).await {
-                Ok(stream) => stream,
+                Ok(Some(stream)) => stream,
+                Ok(None) => return self.history.step(number, Step::ToldOfEnding { cursor }),
                 Err(failed) if !failed.may_pass() => return self.note_refusal(number, &failed),
                 Err(_) => {
                     sleep(RETRY_PAUSE).await;
@@ -124,6 +126,20 @@ impl Clients {
     async fn cancel(&self, number: usize, run: &RunId) {
         let Some(after) = self.plan.runs[number].cancel_after else { return };
         sleep(after).await;
+        let asked_at = self.history.now();
+        self.cancel_now(number, run).await;
+        // A backup may be from before the cancel, and then nothing else would stop an endless run.
+        let restore = self
+            .plan
+            .windows()
+            .find(|(time, _, trouble)| *trouble == Trouble::Restore && asked_at <= time.end + self.plan.tick);
+        if let Some((time, ..)) = restore {
+            sleep((time.end + RETRY_PAUSE).saturating_sub(self.history.now())).await;
+            self.cancel_now(number, run).await;
+        }
+    }
+
+    async fn cancel_now(&self, number: usize, run: &RunId) {
         self.history.step(number, Step::Cancelling);
         match self.insist(|| self.request(Method::POST, &format!("/v1/runs/{run}/cancel"))).await {
             Ok(_) => self.history.step(number, Step::CancelAccepted),

@@ -3,6 +3,7 @@
 //! Each seed turns on only some profiles, habits and kinds of fault. A few things that happen often
 //! meet each other far more than everything happening rarely would.
 
+use std::mem::replace;
 use std::time::Duration;
 
 use iop_fake_clis::Script;
@@ -25,10 +26,17 @@ impl Plan {
             lost_after: Duration::from_secs(dice.pick(&[3, 15, 3600, 3600])),
             runs: runs(dice, &nodes, span),
             probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
+            keep_runs: dice.chance(0.12).then(|| dice.millis(500..=8000)),
+            feed_readers: (0..dice.count(0..=2)).map(|_| feed_reader(dice, span)).collect(),
             faults: Vec::new(),
             nodes,
         };
-        plan.faults = windows(dice, &plan).into_iter().chain(quirks(dice, &plan)).collect();
+        plan.faults = windows(dice, &plan);
+        plan.faults.extend(quirks(dice, &plan));
+        if dice.chance(0.1) {
+            let run = PlannedRun::new(moment(dice, span), Profile::Mock.into(), Work::Quick);
+            plan.runs.push(PlannedRun { guest_stays: Some(dice.millis(0..=4000)), ..run });
+        }
         plan
     }
 }
@@ -145,39 +153,58 @@ fn reader(dice: &mut Dice) -> Reader {
     }
 }
 
+fn feed_reader(dice: &mut Dice, span: Duration) -> Reader {
+    let some_change = dice.count(1..=60) as u64;
+    Reader {
+        joins_after: moment(dice, span),
+        cursor: dice.pick(&[0, some_change, Reader::NOW]),
+        resumes_every: dice.pick(&[None, Some(7), Some(20)]),
+        ..reader(dice)
+    }
+}
+
 fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
-    let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.25);
-    let mut windows: Vec<Fault> = Vec::new();
+    let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.22);
+    let (mut faults, mut last_window, mut has_restore) = (Vec::new(), None, false);
     let most = dice.pick(&[4, 10, 10, 24]);
     for _ in 0..dice.count(2..=most) {
         // A fault matters where work is under way, or where another fault has left things half done.
-        let planned = dice.pick(&plan.runs);
-        let offers =
-            |&node: &usize| plan.nodes[node].profiles.iter().any(|&one| planned.target.includes(one));
-        let offering: Vec<usize> = (0..plan.nodes.len()).filter(offers).collect();
-        let node = planned.node.unwrap_or_else(|| dice.pick(&offering));
-        let near = match windows.last() {
-            Some(&Fault::Window { at, lasts, .. }) if dice.chance(0.25) => dice.pick(&[at, at + lasts]),
+        let run = dice.count(0..=plan.runs.len() - 1);
+        let planned = &plan.runs[run];
+        let (node, profile) = dice.pick(&plan.accounts(planned).collect::<Vec<_>>());
+        let near = match last_window {
+            Some((began, ended)) if dice.chance(0.25) => dice.pick(&[began, ended]),
             _ => planned.at,
         };
         let reach = dice.pick(&[0, 200, 2000]);
-        let at = near + dice.millis(0..=reach);
+        let mut at = near + dice.millis(0..=reach);
         let longest = dice.pick(&[1000, 4000, 4000, 16_000, 35_000]);
-        let lasts = dice.millis(100..=longest);
-        let (place, trouble) = TROUBLES[dice.pick(&kinds)](dice, node, &plan.nodes[node]);
-        let at_once = matches!(trouble, Trouble::Reset | Trouble::HalfOpen { .. } | Trouble::Kill);
-        windows.push(Fault::Window {
-            at,
-            lasts: if at_once { Duration::ZERO } else { lasts },
-            place,
-            trouble,
-        });
+        let mut lasts = dice.millis(100..=longest);
+        let (place, trouble) = TROUBLES[dice.pick(&kinds)](dice, node, profile);
+        match trouble {
+            Trouble::Reset | Trouble::HalfOpen { .. } | Trouble::Kill | Trouble::Pause(_) => {
+                lasts = Duration::ZERO;
+            }
+            // A second one could bring back runs that the first had lost.
+            Trouble::Restore if replace(&mut has_restore, true) => continue,
+            // It matters only under a large frame.
+            Trouble::Throttle(_) => {
+                let bytes = dice.count(70_000..=300_000);
+                let large = [Quirk::Huge(bytes), Quirk::LongPrompt(bytes)];
+                let quirk = large.into_iter().find(|quirk| quirk.suits(planned));
+                faults.extend(quirk.map(|quirk| Fault::Turn { run, quirk }));
+                at = planned.at;
+            }
+            _ => {}
+        }
+        last_window = Some((at, at + lasts));
+        faults.push(Fault::Window { at, lasts, place, trouble });
     }
-    windows
+    faults
 }
 
-/// Draws a trouble that touches the node with this number.
-type Draw = fn(&mut Dice, usize, &Node) -> (Place, Trouble);
+/// Draws a trouble that touches this profile on the node with this number.
+type Draw = fn(&mut Dice, usize, Profile) -> (Place, Trouble);
 
 const TROUBLES: &[Draw] = &[
     |dice, node, _| (dialler(dice, node), Trouble::Delay(dice.millis(200..=2500))),
@@ -195,7 +222,14 @@ const TROUBLES: &[Draw] = &[
     |dice, node, _| (machine(dice, node), Trouble::Restart),
     |_, node, _| (Place::Node(node), Trouble::EmptyStore),
     |_, node, _| (Place::Node(node), Trouble::Twin),
-    |dice, node, _| (machine(dice, node), Trouble::FailingDisk { percent: dice.pick(&[20, 50, 100]) }),
+    |_, _, _| (Place::Edge, Trouble::Restore),
+    |_, node, _| (Place::Node(node), Trouble::Removed),
+    |dice, node, _| (machine(dice, node), Trouble::Pause(dice.millis(600..=20_000))),
+    |dice, node, _| (Place::Node(node), Trouble::Throttle(dice.count(16_000..=64_000))),
+    |dice, node, _| {
+        let (percent, lands) = (dice.pick(&[20, 50, 100]), dice.chance(0.4));
+        (machine(dice, node), Trouble::FailingDisk { percent, lands })
+    },
     |dice, node, _| (machine(dice, node), Trouble::SlowDisk(dice.millis(100..=2000))),
     |dice, node, _| {
         let seconds = dice.pick(&[-86_400, -3600, -20, 20, 3600, 86_400]);
@@ -203,6 +237,7 @@ const TROUBLES: &[Draw] = &[
     },
     |_, node, _| (Place::Node(node), Trouble::Kill),
     |dice, node, _| (Place::Node(node), Trouble::Flawed(dice.pick(&FLAWS))),
+    |dice, node, _| (Place::Node(node), Trouble::Flawed(dice.pick(&[Flaw::ExitAtStart(1), Flaw::LoggedOut]))),
     spent_quota,
     spent_quota,
 ];
@@ -228,10 +263,8 @@ fn machine(dice: &mut Dice, node: usize) -> Place {
     dice.pick(&[Place::Edge, Place::Node(node)])
 }
 
-fn spent_quota(dice: &mut Dice, number: usize, node: &Node) -> (Place, Trouble) {
-    let accounts: Vec<Profile> = node.profiles.iter().copied().filter(|one| one.agent().is_some()).collect();
-    let trouble = if accounts.is_empty() { Trouble::Kill } else { Trouble::SpentQuota(dice.pick(&accounts)) };
-    (Place::Node(number), trouble)
+fn spent_quota(_: &mut Dice, node: usize, profile: Profile) -> (Place, Trouble) {
+    (Place::Node(node), if profile.agent().is_some() { Trouble::SpentQuota(profile) } else { Trouble::Kill })
 }
 
 fn quirks(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
@@ -253,7 +286,8 @@ fn quirks(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
     let (in_use, share) = (dice.subset(&all, 0.3), dice.pick(&[0.0, 0.1, 0.3]));
     let quirk = |(run, planned): (usize, &PlannedRun)| {
         let quirk = dice.pick(&in_use);
-        (dice.chance(share) && quirk.suits(planned)).then_some(Fault::Turn { run, quirk })
+        (dice.chance(share) && quirk.suits(planned) && plan.quirk(run).is_none())
+            .then_some(Fault::Turn { run, quirk })
     };
     plan.runs.iter().enumerate().filter_map(quirk).collect()
 }

@@ -32,6 +32,8 @@ pub enum Trouble {
     },
     /// The dialler's end is reset, and what it had sent reaches the edge when the window ends.
     LateFrames,
+    /// A link carries so many bytes a second each way.
+    Throttle(usize),
 
     /// The program is killed at the next such seam, and started when the window ends.
     Crash(Seam),
@@ -45,8 +47,16 @@ pub enum Trouble {
     EmptyStore,
     /// A second machine runs with this node's token.
     Twin,
+    /// The edge's store is backed up when the window begins. When it ends, the edge crashes and gets the backup.
+    Restore,
+    /// The edge restarts without this node in its configuration, and at the window's end with it.
+    Removed,
+    /// The program and its processes stood still for this long, so their timers all come due at once.
+    Pause(Duration),
     FailingDisk {
         percent: u8,
+        /// A commit that is reported as failed is stored all the same.
+        lands: bool,
     },
     SlowDisk(Duration),
     ClockJump(SignedDuration),
@@ -96,6 +106,8 @@ pub enum Quirk {
     Flood(usize),
     /// An answer of so many bytes.
     Huge(usize),
+    /// A prompt of so many bytes, which only the mock takes.
+    LongPrompt(usize),
     Dialog,
     /// The model's stream breaks, and the CLI starts its answer again.
     BrokenStream,
@@ -122,13 +134,18 @@ impl Trouble {
             Self::Reset => "network: reset",
             Self::HalfOpen { .. } => "network: half-open link",
             Self::LateFrames => "network: late frames",
+            Self::Throttle(_) => "network: low bandwidth",
             Self::Crash(_) => "host: crash",
             Self::PowerLoss => "host: power loss",
             Self::Restart => "host: restart",
             Self::NewSetup => "host: new configuration",
             Self::EmptyStore => "host: empty store",
             Self::Twin => "host: twin",
-            Self::FailingDisk { .. } => "host: failing disk",
+            Self::Restore => "host: restored backup",
+            Self::Removed => "host: node removed",
+            Self::Pause(_) => "host: pause",
+            Self::FailingDisk { lands: false, .. } => "host: failing disk",
+            Self::FailingDisk { lands: true, .. } => "host: failed commit that landed",
             Self::SlowDisk(_) => "host: slow disk",
             Self::ClockJump(_) => "host: clock jump",
             Self::Kill => "cli: killed",
@@ -148,7 +165,8 @@ impl Trouble {
 
     /// Whether it can keep a node and the edge from hearing each other in good time.
     pub fn disturbs_links(self) -> bool {
-        !matches!(self, Self::ClockJump(_) | Self::Kill | Self::Flawed(_) | Self::SpentQuota(_))
+        use Trouble::*;
+        !matches!(self, Throttle(_) | Restore | ClockJump(_) | Kill | Flawed(_) | SpentQuota(_))
     }
 }
 
@@ -186,6 +204,7 @@ impl Quirk {
             Self::SplitCharacters => "cli: split characters",
             Self::Garbage => "cli: garbage",
             Self::Flood(_) | Self::Huge(_) => "cli: flood",
+            Self::LongPrompt(_) => "client: long prompt",
             Self::Dialog => "cli: dialog mid-turn",
             Self::BrokenStream => "cli: broken stream",
             Self::ApiError(_) => "cli: API error",
@@ -203,9 +222,20 @@ impl Quirk {
             Self::Garbage => "[[garbage]]".to_owned(),
             Self::Flood(deltas) => format!("[[flood {deltas}]]"),
             Self::Huge(bytes) => format!("[[bytes {bytes}]]"),
+            Self::LongPrompt(bytes) => "x".repeat(bytes),
             Self::Dialog => "[[dialog]]".to_owned(),
             Self::BrokenStream => "[[drop]]".to_owned(),
             Self::ApiError(status) => format!("[[http {status}]]"),
+        }
+    }
+
+    /// How much it makes a link carry.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Huge(bytes) => bytes,
+            // The mock sends it back.
+            Self::LongPrompt(bytes) => 2 * bytes,
+            _ => 0,
         }
     }
 
@@ -218,6 +248,9 @@ impl Quirk {
     /// not cover a long pause after its first output.
     pub(super) fn suits(self, planned: &PlannedRun) -> bool {
         let target = planned.target;
+        if matches!(self, Self::LongPrompt(_)) || target == Target::One(Profile::Mock) {
+            return matches!(self, Self::LongPrompt(_)) && target == Target::One(Profile::Mock);
+        }
         let is_tui = matches!(target, Target::One(Profile::Tui(_))) && planned.is_plain();
         let fits = match self {
             Self::Hang | Self::LateOutput => !target.is(Profile::ends_in_quiet),
@@ -234,7 +267,6 @@ impl Quirk {
             _ => true,
         };
         // A compatible route has no way to set a time limit.
-        fits && target != Target::One(Profile::Mock)
-            && !(planned.api.is_compatible() && self.time_limit().is_some())
+        fits && !(planned.api.is_compatible() && self.time_limit().is_some())
     }
 }

@@ -11,6 +11,7 @@ pub use fault::{Fault, Flaw, Quirk, Seam, Trouble};
 pub use fleet::{APPROVAL_TIMEOUT, Agent, Node, Place, Profile};
 pub use run::{ApiKind, PlannedRun, Reader, Target, Work};
 
+use std::ops::Range;
 use std::time::Duration;
 
 use iop::domain::Request;
@@ -23,10 +24,14 @@ pub struct Plan {
     /// What a healthy disk takes.
     pub commit_time: Duration,
     pub lost_after: Duration,
+    /// Seconds stand for days here. The edge prunes whenever it starts.
+    pub keep_runs: Option<Duration>,
     pub nodes: Vec<Node>,
     pub runs: Vec<PlannedRun>,
     /// When a client asks for fresh quota readings.
     pub probes: Vec<Duration>,
+    /// Clients of the feed. A `cursor` of 0 is its oldest change, and that of [`Reader::NOW`] its end.
+    pub feed_readers: Vec<Reader>,
     pub faults: Vec<Fault>,
 }
 
@@ -38,9 +43,11 @@ impl Plan {
             tick: Duration::from_millis(50),
             commit_time: Duration::from_millis(2),
             lost_after: Duration::from_secs(3600),
+            keep_runs: None,
             nodes: nodes.into_iter().collect(),
             runs: Vec::new(),
             probes: Vec::new(),
+            feed_readers: vec![Reader::default()],
             faults: Vec::new(),
         }
     }
@@ -64,8 +71,9 @@ impl Plan {
         let markers = [planned.work.marker(planned.target), quirk.map(Quirk::marker).unwrap_or_default()];
         let prompt = format!("{} 안녕 {}", PlannedRun::word(number), markers.concat());
         let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(planned.time_limit);
+        let guest = planned.guest_stays.map(|_| PlannedRun::guest(number));
         Request {
-            node: planned.node.map(|node| Place::Node(node).to_string()),
+            node: planned.node.map(|node| Place::Node(node).to_string()).or(guest),
             agentic: !planned.chat,
             conversation: planned.conversation.map(|conversation| format!("talk-{conversation}")),
             timeout_sec: (!planned.api.is_compatible()).then_some(time_limit.as_secs() as u32),
@@ -73,13 +81,30 @@ impl Plan {
         }
     }
 
+    /// The accounts that could serve a run: each a node, and a profile on it.
+    pub fn accounts(&self, run: &PlannedRun) -> impl Iterator<Item = (usize, Profile)> {
+        let nodes = self.nodes.iter().enumerate();
+        let all =
+            nodes.flat_map(|(number, node)| node.profiles.iter().map(move |&profile| (number, profile)));
+        all.filter(|&(node, profile)| {
+            run.target.includes(profile)
+                && run.node.is_none_or(|own| own == node)
+                && run.guest_stays.is_none()
+        })
+    }
+
+    /// Each fault window, with its time and place.
+    pub fn windows(&self) -> impl Iterator<Item = (Range<Duration>, Place, Trouble)> {
+        self.faults.iter().filter_map(|fault| match *fault {
+            Fault::Window { at, lasts, place, trouble } => Some((at..at + lasts, place, trouble)),
+            Fault::Turn { .. } => None,
+        })
+    }
+
     /// When the last client has come and the last fault has gone.
     pub fn calm_at(&self) -> Duration {
-        let faults = self.faults.iter().filter_map(|fault| match *fault {
-            Fault::Window { at, lasts, .. } => Some(at + lasts),
-            Fault::Turn { .. } => None,
-        });
-        let runs = self.runs.iter().map(|planned| planned.at);
+        let faults = self.windows().map(|(time, ..)| time.end);
+        let runs = self.runs.iter().map(|run| run.at);
         faults.chain(runs).chain(self.probes.iter().copied()).max().unwrap_or_default()
     }
 }

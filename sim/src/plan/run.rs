@@ -9,6 +9,8 @@ pub struct PlannedRun {
     pub at: Duration,
     pub target: Target,
     pub node: Option<usize>,
+    /// It is for a guest: a node that its client adds, that never dials, and that is removed after this long.
+    pub guest_stays: Option<Duration>,
     pub api: ApiKind,
     pub work: Work,
     pub chat: bool,
@@ -62,6 +64,11 @@ pub struct Reader {
     pub stall: Duration,
 }
 
+impl Reader {
+    /// In place of a cursor into the feed: it asks for what happens from now on.
+    pub const NOW: u64 = u64::MAX;
+}
+
 impl PlannedRun {
     const WORD: &str = "job";
 
@@ -70,6 +77,7 @@ impl PlannedRun {
             at,
             target,
             node: None,
+            guest_stays: None,
             api: ApiKind::Runs,
             work,
             chat: false,
@@ -90,6 +98,11 @@ impl PlannedRun {
     /// The word that is in this run's prompt, and so in its answer, and in no other.
     pub fn word(number: usize) -> String {
         format!("{}{number:03}", Self::WORD)
+    }
+
+    /// The alias of this run's guest.
+    pub fn guest(number: usize) -> String {
+        format!("guest-{number}")
     }
 
     /// The runs whose words are in a text.

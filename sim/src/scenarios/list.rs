@@ -111,7 +111,7 @@ scenarios! {
     fn a_full_disk_refuses_runs_and_loses_none(scenario) {
         scenario.node([CLAUDE]);
         scenario.at(2.0, CLAUDE, SLOW).completes();
-        scenario.during(3.0..9.0, Edge, FailingDisk { percent: 100 });
+        scenario.during(3.0..9.0, Edge, FailingDisk { percent: 100, lands: false });
         scenario.at(4.0, CLAUDE, Quick).completes();
         scenario.passes_through("edge commit failed");
     }
@@ -194,10 +194,9 @@ scenarios! {
     }
 
     fn an_allow_that_crosses_the_expiry_is_reported_as_a_denial(scenario) {
-        scenario.plan.tick = seconds(0.1);
-        scenario.plan.seed = 2;
         scenario.node([Tui(Claude)]);
-        scenario.at(3.0, Tui(Claude), Command).answered_after(3.5, true).runs_its_command(false).completes();
+        scenario.at(3.0, Tui(Claude), Command).answered_after(3.0, true).runs_its_command(false).completes();
+        scenario.during(5.0..8.5, Node(0), Hold);
         scenario.passes_through("approval expired");
     }
 
@@ -234,6 +233,94 @@ scenarios! {
         scenario.during(1.0..4.0, Node(0), Flawed(Flaw::UsageNeverLoads));
         scenario.plan.probes.push(seconds(2.0));
         scenario.during(2.5..2.5, Clients, Reset);
+    }
+
+    fn a_run_that_has_acted_stays_when_its_quota_runs_out(scenario) {
+        scenario.node([CLAUDE]);
+        scenario.node([CLAUDE]);
+        scenario.during(2.8..20.0, Node(0), SpentQuota(CLAUDE));
+        scenario.at(2.0, CLAUDE, Command).answered_after(1.0, true).runs_its_command(true).runs_on(0).fails_as(Quota);
+    }
+
+    fn a_run_that_never_started_moves_and_its_account_rests(scenario) {
+        scenario.node([CLAUDE]);
+        scenario.node([CLAUDE]);
+        scenario.during(1.5..30.0, Node(0), FailingDisk { percent: 100, lands: false });
+        for at in 4..12 {
+            scenario.at(at.into(), CLAUDE, Quick).runs_on(1).completes();
+        }
+        scenario.passes_through("moved from a broken account");
+    }
+
+    fn a_profile_that_a_new_configuration_breaks_takes_no_other_run_with_it(scenario) {
+        scenario.node([Pipes, Once]);
+        scenario.at(2.0, Once, SLOW).completes();
+        scenario.during(2.5..8.0, Node(0), Flawed(Flaw::ExitAtStart(1)));
+        scenario.during(3.0..3.5, Edge, NewSetup);
+        scenario.at(7.0, Pipes, Quick).fails_as(Unavailable);
+        scenario.at(20.0, Pipes, Quick).completes();
+        scenario.passes_through("broken profile recovered");
+    }
+
+    fn a_node_refuses_a_run_that_a_restored_edge_sends_again(scenario) {
+        scenario.node([Once]).max_runs = 1;
+        scenario.at(2.0, Once, SLOW);
+        scenario.at(2.5, Once, Quick).fails_as(Interrupted);
+        scenario.during(3.0..9.0, Edge, Restore);
+        scenario.passes_through("attempt known to the node");
+    }
+
+    fn a_restored_edge_sends_a_run_that_its_node_is_still_stopping(scenario) {
+        let node = scenario.node([Once]);
+        (node.max_runs, node.script.ignore_signals) = (1, true);
+        scenario.at(2.0, Once, SLOW);
+        scenario.at(2.5, Once, Endless).cancelled_after(60.0).fails_as(Interrupted);
+        scenario.during(3.0..8.0, Edge, Restore);
+    }
+
+    fn a_link_that_was_replaced_does_not_go_on_sending(scenario) {
+        scenario.node([Mock]);
+        scenario.at(2.0, Mock, Quick).meets(Quirk::LongPrompt(300_000)).completes();
+        scenario.during(1.5..30.0, Node(0), Throttle(30_000));
+        scenario.during(4.0..4.0, Node(0), HalfOpen { edge_knows: false });
+    }
+
+    fn a_commit_that_failed_and_landed_makes_no_second_run(scenario) {
+        scenario.node([CLAUDE]);
+        scenario.during(1.9..2.5, Edge, FailingDisk { percent: 100, lands: true });
+        scenario.at(2.0, CLAUDE, Quick).with(|planned| planned.keyed_requests = 0).completes();
+        scenario.passes_through("edge commit failed");
+    }
+
+    fn a_large_prompt_on_a_slow_link_holds_up_no_cancel(scenario) {
+        scenario.node([Mock, Once]);
+        scenario.at(2.0, Once, Endless).cancelled_after(3.0).fails_as(Cancelled);
+        scenario.during(2.5..90.0, Node(0), Throttle(16_000));
+        scenario.at(3.0, Mock, Quick).meets(Quirk::LongPrompt(500_000)).completes();
+    }
+
+    fn a_pause_of_the_node_does_not_end_a_turn(scenario) {
+        scenario.node([Pipes]);
+        scenario.at(4.0, Pipes, Paced(seconds(0.5))).completes();
+        scenario.during(4.8..4.8, Node(0), Pause(seconds(3.0)));
+    }
+
+    fn runs_end_with_a_node_that_is_removed(scenario) {
+        scenario.node([Once]).max_runs = 1;
+        scenario.at(2.0, Once, SLOW).fails_as(Interrupted);
+        scenario.at(2.5, Once, Quick).fails_as(Unavailable);
+        scenario.during(3.0..6.0, Node(0), Removed);
+        scenario.at(8.0, Mock, Quick).with(|planned| planned.guest_stays = Some(seconds(2.0))).fails_as(Unavailable);
+        scenario.at(9.0, Once, Quick).completes();
+    }
+
+    fn a_conversation_that_was_pruned_begins_anew(scenario) {
+        scenario.plan.keep_runs = Some(seconds(3.0));
+        scenario.plan.feed_readers.push(Reader { joins_after: seconds(9.0), cursor: 2, ..Reader::default() });
+        scenario.node([CLAUDE]);
+        scenario.at(2.0, CLAUDE, Quick).in_conversation().completes();
+        scenario.during(7.0..7.5, Edge, Crash(Seam::Anywhere));
+        scenario.at(10.0, CLAUDE, Quick).in_conversation().completes();
     }
 
     fn a_cancel_crosses_the_refusal_of_a_warm_process(scenario) {

@@ -39,6 +39,7 @@ impl Fake {
         let step = match record {
             Record::Request(request) => Step::Prompted(self.pid, Box::new(request)),
             Record::Refused { .. } => Step::TurnedAway(self.pid),
+            Record::RanOut { .. } => Step::RanOut,
             Record::Answered { answer, .. } => Step::Answered(answer),
             Record::Interrupted { .. } => Step::Interrupted,
             Record::Permission { allowed } => Step::Permission { allowed },

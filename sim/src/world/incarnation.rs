@@ -6,12 +6,14 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use iop::host::{Clock, Disk, DiskWork, Random};
 use jiff::Timestamp;
 use tokio::io::DuplexStream;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{advance, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::machine::{Drive, EPOCH, Machine};
@@ -33,6 +35,8 @@ pub struct Program {
     pub ready: AtomicBool,
     committing: AtomicBool,
     pub sigterm: CancellationToken,
+    /// A pause that its clock has yet to show.
+    pause: watch::Sender<Duration>,
     /// Each token kills its process.
     pub processes: Mutex<BTreeMap<Pid, CancellationToken>>,
     pub side_channels: Mutex<BTreeMap<PathBuf, Arc<tokio::sync::Mutex<DuplexStream>>>>,
@@ -47,6 +51,7 @@ impl Incarnation {
             ready: false.into(),
             committing: false.into(),
             sigterm: CancellationToken::new(),
+            pause: watch::Sender::default(),
             processes: Mutex::default(),
             side_channels: Mutex::default(),
         }))
@@ -69,6 +74,26 @@ impl Incarnation {
         }
     }
 
+    pub fn pause_for(&self, time: Duration) {
+        self.pause.send_modify(|pause| *pause += time);
+    }
+
+    /// turmoil cannot hold one host still. So a pause is what the program sees of one: its clock leaps.
+    pub async fn undergo_pauses(self) {
+        let mut pauses = self.pause.subscribe();
+        while pauses.wait_for(|pause| !pause.is_zero()).await.is_ok() {
+            advance(self.pause.send_replace(Duration::ZERO)).await;
+        }
+    }
+
+    fn fails_commit(&self, after_it_landed: bool) -> bool {
+        let failing = self.trouble(|trouble| match trouble {
+            Trouble::FailingDisk { percent, lands } if lands == after_it_landed => Some(percent),
+            _ => None,
+        });
+        failing.is_some_and(|percent| lock(&self.dice).chance(f64::from(percent) / 100.0))
+    }
+
     pub async fn halt_if_over(&self) {
         if self.is_over() {
             std::future::pending().await
@@ -84,7 +109,9 @@ impl Clock for Incarnation {
         });
         // A dead program's tasks are dropped outside their runtime, where turmoil reads the real clock.
         let elapsed = (!self.is_over()).then(turmoil::sim_elapsed).flatten();
-        EPOCH + elapsed.unwrap_or_else(|| self.history.now()) + jump.unwrap_or_default()
+        // After a pause, turmoil counts the leap too until the tick ends.
+        let now = self.history.now();
+        EPOCH + elapsed.unwrap_or(now).min(now + self.plan.tick) + jump.unwrap_or_default()
     }
 }
 
@@ -111,11 +138,7 @@ impl Disk for Incarnation {
         }
         self.pass(Seam::BeforeCommit);
         self.halt_if_over().await;
-        let failing = self.trouble(|trouble| match trouble {
-            Trouble::FailingDisk { percent } => Some(f64::from(percent) / 100.0),
-            _ => None,
-        });
-        if failing.is_some_and(|probability| lock(&self.dice).chance(probability)) {
+        if self.fails_commit(false) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.committing.store(true, Relaxed);
@@ -125,7 +148,7 @@ impl Disk for Incarnation {
     async fn after_commit(&self) -> io::Result<()> {
         self.pass(Seam::AfterCommit);
         self.halt_if_over().await;
-        Ok(())
+        if self.fails_commit(true) { Err(io::Error::other("the sync failed")) } else { Ok(()) }
     }
 
     async fn blocking(&self, work: DiskWork) {

@@ -54,6 +54,11 @@ impl Machine {
         *lock(&self.drive) = Drive::blank();
     }
 
+    pub fn replace_store(&self, store: Store) {
+        let files = self.drive().files.clone();
+        *lock(&self.drive) = Arc::new(Drive { files, store });
+    }
+
     /// What `pick` makes of the first trouble that is on and that it knows.
     pub fn trouble<T>(&self, pick: impl Fn(Trouble) -> Option<T>) -> Option<T> {
         lock(&self.troubles).values().find_map(|&(trouble, _)| pick(trouble))

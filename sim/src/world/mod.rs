@@ -25,6 +25,7 @@ use tokio::sync::mpsc;
 use self::incarnation::Incarnation;
 use self::machine::{Machine, Surroundings};
 use self::network::{Fate, Network};
+use self::store::Store;
 use crate::client::Clients;
 use crate::history::{Death, Fact, History, Trace};
 use crate::lock;
@@ -36,6 +37,8 @@ const SETTLE_TIME_MAX: Duration = Duration::from_secs(180);
 const AFTERMATH: Duration = Duration::from_secs(4);
 /// For each of the steps after that, on a healthy fleet.
 const STEP_TIME_MAX: Duration = Duration::from_secs(30);
+/// For a node to try a broken profile again, after pauses that have grown while it was broken.
+const RETRY_TIME_MAX: Duration = Duration::from_secs(180);
 /// How long after it has exited by itself a program is started again, as a service manager would.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
@@ -57,6 +60,7 @@ struct World {
     clients: Rc<Clients>,
     client_tasks: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
     open_client_tasks: Rc<Cell<usize>>,
+    backup: Option<Store>,
     /// Nodes that stop are not started again.
     closing: bool,
 }
@@ -75,6 +79,10 @@ impl SimHost {
 
     fn kill(&self) {
         self.with_program(|program| program.end(Death::Killed(Seam::Anywhere)));
+    }
+
+    fn terminate(&self) {
+        self.with_program(|program| program.sigterm.cancel());
     }
 
     fn is_ready(&self) -> bool {
@@ -143,14 +151,28 @@ impl World {
             Ok(())
         });
         let (changes, open_client_tasks) = (changes.into(), Rc::default());
-        Self { sim, around, hosts, changes, clients, client_tasks, open_client_tasks, closing: false }
+        Self {
+            sim,
+            around,
+            hosts,
+            changes,
+            clients,
+            client_tasks,
+            open_client_tasks,
+            backup: None,
+            closing: false,
+        }
     }
 
     fn play(&mut self) {
         let around = self.around.clone();
         let Surroundings { plan, history, .. } = &*around;
-        for planned in 0..plan.runs.len() {
-            self.send(async move |clients| clients.planned(planned).await);
+        for run in 0..plan.runs.len() {
+            self.send(async move |clients| clients.ask_for(run).await);
+        }
+        for reader in 0..plan.feed_readers.len() {
+            let clients = self.clients.clone();
+            let _ = self.client_tasks.send(Box::pin(async move { clients.follow_feed(reader).await }));
         }
         for &at in &plan.probes {
             self.send(async move |clients| clients.probe(at).await);
@@ -158,7 +180,8 @@ impl World {
         self.run_until(plan.calm_at() + plan.tick * 2, |_| false);
         self.run_until(SETTLE_TIME_MAX, Self::has_settled);
         self.run_until(AFTERMATH, |_| false);
-        history.record(Fact::Settled { clients_done: self.is_idle() });
+        let open_runs = lock(&around.catalogue).open.len();
+        history.record(Fact::Settled { clients_done: self.is_idle(), open_runs });
         for SimHost { machine, .. } in self.nodes() {
             history.record(Fact::Unreleased {
                 place: machine.place,
@@ -166,10 +189,11 @@ impl World {
             });
         }
         self.send(async |clients| clients.await_fleet().await);
-        self.run_until(STEP_TIME_MAX, Self::is_idle);
+        self.run_until(RETRY_TIME_MAX, Self::is_idle);
+        self.run_until(STEP_TIME_MAX, |world| world.clients.have_read(lock(&around.catalogue).last_change));
 
         self.closing = true;
-        self.nodes().for_each(|host| host.with_program(|program| program.sigterm.cancel()));
+        self.nodes().for_each(SimHost::terminate);
         self.run_until(STEP_TIME_MAX, |world| world.nodes().all(|host| host.program.borrow().is_none()));
         self.hosts[&Place::Edge].kill();
         self.step();
@@ -214,6 +238,13 @@ impl World {
             self.change(position, begins);
         }
         for (place, host) in &mut self.hosts {
+            let rate = host.machine.trouble(|trouble| match trouble {
+                Trouble::Throttle(bytes) => Some(bytes as f64),
+                _ => None,
+            });
+            let allowance = rate.map(|rate| (rate * self.around.plan.tick.as_secs_f64()) as usize);
+            self.around.network.throttle(*place, allowance);
+
             let died = host.program.borrow_mut().take_if(|program| program.is_over());
             if died.as_ref().is_some_and(|program| !program.ready.load(Relaxed)) {
                 host.starts_at = now + RESTART_PAUSE;
@@ -265,9 +296,16 @@ impl World {
                 host.kill();
                 host.machine.replace_drive();
             }
-            (Trouble::Restart | Trouble::NewSetup, true) => {
-                host.with_program(|program| program.sigterm.cancel())
+            (Trouble::Restart | Trouble::NewSetup, true) => host.terminate(),
+            (Trouble::Removed, _) => self.hosts[&Place::Edge].terminate(),
+            (Trouble::Restore, true) => self.backup = Some(host.machine.drive().store.back_up()),
+            (Trouble::Restore, false) => {
+                let backup = self.backup.take().expect("a plan has one restore at most");
+                backup.take_over(&mut lock(&self.around.catalogue));
+                host.kill();
+                host.machine.replace_store(backup);
             }
+            (Trouble::Pause(time), true) => host.with_program(|program| program.pause_for(time)),
             (Trouble::Twin, false) => host.kill(),
             (Trouble::Kill, true) => host.with_program(Incarnation::kill_a_process),
             _ => {}

@@ -1,6 +1,7 @@
 //! The connections between machines, and the ways in which one end of them can break.
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -44,6 +45,8 @@ pub struct End {
     pub heard_at: Duration,
     pub has_heard: bool,
     pub has_spoken: bool,
+    /// What it may still write in this tick, while its route is throttled.
+    pub allowance: Option<usize>,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
 }
@@ -77,6 +80,15 @@ impl Network {
         for end in lock(&self.ends).open.values_mut() {
             if end.dialler == dialler && end.fate == Fate::Late {
                 end.meet(Fate::Live);
+            }
+        }
+    }
+
+    /// Says how much each end of a node's links may write in the coming tick. `None` is no limit.
+    pub fn throttle(&self, node: Place, allowance: Option<usize>) {
+        for end in lock(&self.ends).open.values_mut().filter(|end| end.dialler == node) {
+            if replace(&mut end.allowance, allowance) == Some(0) {
+                end.writer.take().into_iter().for_each(Waker::wake);
             }
         }
     }

@@ -16,7 +16,7 @@ use super::incarnation::Incarnation;
 use super::machine::Machine;
 use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT};
 use crate::history::{Death, Fact};
-use crate::plan::{Fault, Place, Trouble};
+use crate::plan::{Place, Trouble};
 
 const DATA_DIR: &str = "/data";
 
@@ -24,6 +24,7 @@ const DATA_DIR: &str = "/data";
 pub async fn boot(machine: Arc<Machine>, program: Option<Incarnation>) -> turmoil::Result {
     machine.network.close_all_of(machine.place);
     if let Some(program) = program {
+        tokio::spawn(program.clone().undergo_pauses());
         let ended = match program.place.node() {
             Some(number) => node(&program, number).await,
             None => edge(&program).await,
@@ -50,19 +51,29 @@ fn token(node: usize) -> Secret {
 }
 
 async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
-    let is_past_change = |fault: &&Fault| matches!(**fault, Fault::Window { at, trouble: Trouble::NewSetup, .. } if at <= program.history.now());
-    let change = Duration::from_millis(program.plan.faults.iter().filter(is_past_change).count() as u64);
-    let nodes = program.plan.nodes.iter().enumerate().map(|(number, node)| NodeEntry {
-        alias: Place::Node(number).to_string(),
-        token: token(number),
-        setup: NodeSetup { idle_timeout: node.idle_timeout + change, ..node.setup() },
-    });
+    let (plan, now) = (&program.plan, program.history.now());
+    let changes =
+        plan.windows().filter(|(time, _, trouble)| *trouble == Trouble::NewSetup && time.start <= now);
+    let change = Duration::from_millis(changes.count() as u64);
+    let is_removed = |number| {
+        plan.windows().any(|(time, place, trouble)| {
+            (place, trouble) == (Place::Node(number), Trouble::Removed) && time.contains(&now)
+        })
+    };
+    let nodes =
+        plan.nodes.iter().enumerate().filter(|&(number, _)| !is_removed(number)).map(|(number, node)| {
+            NodeEntry {
+                alias: Place::Node(number).to_string(),
+                token: token(number),
+                setup: NodeSetup { idle_timeout: node.idle_timeout + change, ..node.setup() },
+            }
+        });
     let config = EdgeConfig {
         listen: format!("0.0.0.0:{LINK_PORT}"),
         advertise: None,
         data_dir: DATA_DIR.into(),
-        lost_after: program.plan.lost_after,
-        keep_runs: None,
+        lost_after: plan.lost_after,
+        keep_runs: plan.keep_runs,
         api: ApiConfig { listen: API_LISTEN.to_owned(), token: None },
         console: ConsoleConfig { target: None, timeout_sec: 120 },
         nodes: nodes.collect(),

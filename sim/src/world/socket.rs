@@ -37,6 +37,7 @@ impl Stream {
             heard_at: program.history.now(),
             has_heard: false,
             has_spoken: false,
+            allowance: None,
             reader: None,
             writer: None,
         };
@@ -91,7 +92,13 @@ impl AsyncWrite for Stream {
             if end.fate == Fate::Silent {
                 return Poll::Ready(Ok(bytes.len()));
             }
-            Pin::new(&mut end.socket).poll_write(cx, &bytes[..bytes.len().min(SEGMENT_BYTES_MAX)])
+            let most = end.allowance.unwrap_or(usize::MAX).min(SEGMENT_BYTES_MAX);
+            if most == 0 {
+                return Poll::Pending;
+            }
+            let written = ready!(Pin::new(&mut end.socket).poll_write(cx, &bytes[..bytes.len().min(most)]))?;
+            end.allowance = end.allowance.map(|allowance| allowance - written);
+            Poll::Ready(Ok(written))
         }));
         self.program.pass(Seam::AfterSend);
         Poll::Ready(written)

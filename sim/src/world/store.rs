@@ -3,15 +3,16 @@
 //! These queries are the checker's own, so that it does not take the runtime's word for what is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use iop::domain::{Body, Event, Request, RunId};
+use iop::domain::{Body, Change, Event, RunId};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 
-use crate::history::{History, Step};
+use crate::history::{Fact, History, Step};
 use crate::lock;
 use crate::plan::{Place, PlannedRun, Profile};
 
@@ -20,6 +21,7 @@ use crate::plan::{Place, PlannedRun, Profile};
 pub struct Catalogue {
     runs: BTreeMap<String, usize>,
     pub open: BTreeSet<String>,
+    pub last_change: u64,
 }
 
 pub struct Store {
@@ -27,14 +29,17 @@ pub struct Store {
     watch: Mutex<Watch>,
 }
 
+/// What has been seen of a store so far.
 struct Watch {
     /// It also keeps the database in memory while its program is down.
     connection: Connection,
-    runs: i64,
-    events: i64,
+    runs: BTreeSet<String>,
+    last_event_row: i64,
     cancels: BTreeSet<String>,
     attempts: BTreeSet<(String, u32)>,
-    refusals: BTreeSet<(String, u32)>,
+    declined: BTreeSet<(String, u32)>,
+    conversations: BTreeSet<String>,
+    feed_pruned: u64,
 }
 
 impl Default for Store {
@@ -43,11 +48,13 @@ impl Default for Store {
         let uri = PathBuf::from(format!("file:/store-{}?vfs=memdb", STORES.fetch_add(1, Relaxed)));
         let watch = Watch {
             connection: Connection::open(&uri).expect("SQLite has the memdb VFS"),
-            runs: 0,
-            events: 0,
+            runs: BTreeSet::new(),
+            last_event_row: 0,
             cancels: BTreeSet::new(),
             attempts: BTreeSet::new(),
-            refusals: BTreeSet::new(),
+            declined: BTreeSet::new(),
+            conversations: BTreeSet::new(),
+            feed_pruned: 0,
         };
         Self { uri, watch: Mutex::new(watch) }
     }
@@ -60,15 +67,35 @@ impl Store {
 
     pub fn record_news(&self, place: Place, catalogue: &Mutex<Catalogue>, history: &History) {
         let (mut watch, mut catalogue) = (lock(&self.watch), lock(catalogue));
-        let news = match place {
-            Place::Edge => watch.edge_news(&mut catalogue),
-            place => watch.node_news(place),
+        let (steps, facts) = match place {
+            Place::Edge => (watch.edge_steps(&mut catalogue), watch.edge_facts(&mut catalogue)),
+            place => (watch.node_steps(place), Vec::new()),
         };
-        for (run, step) in news {
+        for (run, step) in steps {
             // A run that the edge never stored is told by the prompt that reaches a fake.
             if let Some(&planned) = catalogue.runs.get(&run) {
                 history.step(planned, step);
             }
+        }
+        facts.into_iter().for_each(|fact| history.record(fact));
+    }
+
+    /// `VACUUM` may number rows anew, so this also shows that the edge relies on no row's number.
+    pub fn back_up(&self) -> Self {
+        let backup = Self::default();
+        let copied = lock(&self.watch).connection.execute("VACUUM INTO ?", [backup.uri.to_str()]);
+        copied.expect("a store can be copied");
+        backup
+    }
+
+    /// Makes this backup the edge's store. What it holds already is no news.
+    pub fn take_over(&self, catalogue: &mut Catalogue) {
+        let mut watch = lock(&self.watch);
+        (catalogue.open, catalogue.last_change) = Default::default();
+        // It may be from before the edge's first start.
+        if watch.connection.table_exists(None, "runs") == Ok(true) {
+            watch.edge_steps(catalogue);
+            watch.edge_facts(catalogue);
         }
     }
 
@@ -89,35 +116,41 @@ impl Watch {
         rows.unwrap_or_else(|error| panic!("the checker cannot read the store with `{sql}`: {error}"))
     }
 
-    fn node_news(&mut self, place: Place) -> Vec<(String, Step)> {
+    fn node_steps(&mut self, place: Place) -> Vec<(String, Step)> {
         let sql = "SELECT run, number FROM attempts WHERE NOT released";
         let attempts = self.rows(sql, (), |row| Ok((row.get(0)?, row.get(1)?)));
         let new = attempts.into_iter().filter(|attempt| self.attempts.insert(attempt.clone()));
         new.map(|(run, number)| (run, Step::Claimed { place, number })).collect()
     }
 
-    fn edge_news(&mut self, catalogue: &mut Catalogue) -> Vec<(String, Step)> {
-        let mut news = Vec::new();
-        let sql = "SELECT number, id, request FROM runs WHERE number > ? ORDER BY number";
-        for (number, run, request) in
-            self.rows(sql, [self.runs], |row| <(i64, String, String)>::try_from(row))
-        {
-            let request: Request = serde_json::from_str(&request).expect("a stored request is JSON");
-            self.runs = number;
-            catalogue
-                .runs
-                .extend(PlannedRun::named_in(&request.prompt).map(|planned| (run.clone(), planned)));
+    fn names(&self, sql: &str) -> BTreeSet<String> {
+        self.rows(sql, (), |row| row.get(0)).into_iter().collect()
+    }
+
+    fn edge_steps(&mut self, catalogue: &mut Catalogue) -> Vec<(String, Step)> {
+        let runs = self.rows("SELECT id FROM runs ORDER BY number", (), |row| row.get::<_, String>(0));
+        let before = replace(&mut self.runs, runs.iter().cloned().collect());
+        let mut news = Vec::from_iter(before.difference(&self.runs).map(|run| (run.clone(), Step::Pruned)));
+        if !news.is_empty() {
+            // SQLite gives the numbers of deleted rows out again.
+            self.last_event_row =
+                self.rows("SELECT ifnull(max(rowid), 0) FROM events", (), |row| row.get(0))[0];
+        }
+        for run in runs.into_iter().filter(|run| !before.contains(run)) {
+            let sql = "SELECT request ->> 'prompt' FROM runs WHERE id = ?";
+            let prompt: String = self.rows(sql, [&run], |row| row.get(0)).remove(0);
+            catalogue.runs.extend(PlannedRun::named_in(&prompt).map(|planned| (run.clone(), planned)));
             catalogue.open.insert(run.clone());
             news.push((run.clone(), Step::Stored(RunId(run))));
         }
-        for run in self.rows("SELECT id FROM runs WHERE cancelled", (), |row| row.get::<_, String>(0)) {
+        for run in self.names("SELECT id FROM runs WHERE cancelled") {
             if self.cancels.insert(run.clone()) {
                 news.push((run, Step::CancelStored));
             }
         }
         self.new_attempts(&mut news);
         for (rowid, event) in self.new_events() {
-            self.events = rowid;
+            self.last_event_row = rowid;
             if event.body.is_ending() {
                 catalogue.open.remove(&event.run.0);
             }
@@ -126,10 +159,31 @@ impl Watch {
         news
     }
 
+    fn edge_facts(&mut self, catalogue: &mut Catalogue) -> Vec<Fact> {
+        let conversations = self.names("SELECT name FROM conversations");
+        let before = replace(&mut self.conversations, conversations);
+        let mut facts =
+            Vec::from_iter(before.difference(&self.conversations).cloned().map(Fact::ConversationPruned));
+
+        let pruned = self.rows("SELECT ifnull(min(seq), 1) - 1 FROM changes", (), |row| row.get(0))[0];
+        if replace(&mut self.feed_pruned, pruned) != pruned {
+            facts.push(Fact::FeedPruned(pruned));
+        }
+        let sql = "SELECT seq, at, body FROM changes WHERE seq > ? ORDER BY seq";
+        let changes = self.rows(sql, [catalogue.last_change], |row| {
+            let news = serde_json::from_str(row.get_ref(2)?.as_str()?).expect("a stored change is JSON");
+            Ok(Change { seq: row.get(0)?, at: time(row.get(1)?), news })
+        });
+        catalogue.last_change = changes.last().map_or(catalogue.last_change, |change| change.seq);
+        facts.push(Fact::Committed(changes));
+        facts
+    }
+
     fn new_attempts(&mut self, news: &mut Vec<(String, Step)>) {
-        let sql = "SELECT run, number, node, target, refused FROM attempts";
-        let attempts = self.rows(sql, (), |row| <(String, u32, String, String, bool)>::try_from(row));
-        for (run, number, node, target, refused) in attempts {
+        let sql = "SELECT run, number, node, target, iif(refused, failure, NULL) FROM attempts";
+        let attempts =
+            self.rows(sql, (), |row| <(String, u32, String, String, Option<String>)>::try_from(row));
+        for (run, number, node, target, failure) in attempts {
             if self.attempts.insert((run.clone(), number)) {
                 let node = Place::named(&node).and_then(Place::node).expect("a node of the plan");
                 let profile = Profile::all().into_iter().find(|profile| profile.target() == target);
@@ -138,8 +192,11 @@ impl Watch {
                     Step::Attempt { number, node, profile: profile.expect("a known target") },
                 ));
             }
-            if refused && self.refusals.insert((run.clone(), number)) {
-                news.push((run, Step::AttemptRefused { number }));
+            if let Some(failure) = failure
+                && self.declined.insert((run.clone(), number))
+            {
+                let failure = serde_json::from_str(&failure).expect("a stored failure is JSON");
+                news.push((run, Step::AttemptDeclined { number, failure }));
             }
         }
     }
@@ -152,13 +209,17 @@ impl Watch {
                        AND part.body ->> 'type' = 'delta'), runs.text), '') \
                    FROM events JOIN runs ON runs.id = run \
                    WHERE events.rowid > ? ORDER BY events.rowid";
-        self.rows(sql, [self.events], |row| {
+        self.rows(sql, [self.last_event_row], |row| {
             let mut body = serde_json::from_str(row.get_ref(4)?.as_str()?).expect("a stored event is JSON");
             if let Body::Complete { text, .. } = &mut body {
                 *text = row.get(5)?;
             }
-            let at = Timestamp::from_millisecond(row.get(3)?).expect("a stored time is in range");
+            let at = time(row.get(3)?);
             Ok((row.get(0)?, Event { run: RunId(row.get(1)?), seq: row.get(2)?, body, at }))
         })
     }
+}
+
+fn time(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).expect("a stored time is in range")
 }

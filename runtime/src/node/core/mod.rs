@@ -227,10 +227,7 @@ impl Core {
             FromEdge::Dispatch(dispatch) => self.on_dispatch(dispatch),
             FromEdge::Resume { attempt: id, cursor } => {
                 self.acknowledge(&id, cursor);
-                if let Some(attempt) = self.attempts.get_mut(&id) {
-                    attempt.outbox.resume();
-                    self.unsent.insert(id);
-                }
+                self.resume(id);
             }
             FromEdge::Acknowledge { attempt, cursor } => self.acknowledge(&attempt, cursor),
             FromEdge::Release(id) => {
@@ -250,12 +247,24 @@ impl Core {
         }
     }
 
+    /// Sends all that is not acknowledged. An edge that was restored from a backup may want an attempt
+    /// that it has just released, and then needs its ending too.
+    fn resume(&mut self, id: AttemptId) {
+        if let Some(attempt) = self.attempts.get_mut(&id) {
+            attempt.released = false;
+            attempt.outbox.resume();
+            self.unsent.insert(id);
+        }
+    }
+
     /// A dispatch that comes during shutdown is left alone: the edge sends it again when the node is back.
     fn on_dispatch(&mut self, dispatch: Dispatch) {
-        if self.leaving || self.attempts.contains_key(&dispatch.attempt) {
-            return;
-        }
         let id = dispatch.attempt.clone();
+        match self.attempts.get(&id) {
+            Some(known) if known.released => return self.resume(id),
+            None if !self.leaving => {}
+            _ => return,
+        }
         let mut attempt = Attempt {
             time_limit: dispatch.request.time_limit(),
             stopping: dispatch.cancelled.then(Failure::cancelled),
@@ -278,11 +287,12 @@ impl Core {
                 self.effects.extend([Effect::Spawn(dispatch), Effect::Announce(Body::Start)]);
                 return self.push(now, id, Body::Start, 0);
             }
-            (Ok(false), _) => Failure::new(
-                ErrorKind::Interrupted,
-                "the node has had this run before, or has pruned its records of that time, so it will not \
-                 start it; was the edge's store restored, or its clock set back?",
-            ),
+            (Ok(false), _) => {
+                debug!(path = "attempt known to the node", run = %id.run);
+                let message = "the node has had this run before, or has pruned its records of that time, so \
+                               it will not start it; was the edge's store restored, or its clock set back?";
+                Failure::new(ErrorKind::Interrupted, message)
+            }
             (_, Some(stop)) => {
                 debug!(path = "stopped before its start", run = %id.run);
                 if stop.kind == ErrorKind::Cancelled { stop } else { stop.not_started() }

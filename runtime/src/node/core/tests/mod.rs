@@ -264,6 +264,16 @@ fn a_run_that_the_edge_has_closed_is_stopped_and_sends_no_more() {
 }
 
 #[test]
+fn a_restored_edge_that_wants_a_run_which_it_has_released_gets_its_ending() {
+    for again in [FromEdge::Dispatch(dispatch()), FromEdge::Resume { attempt: id(), cursor: 0 }] {
+        let mut rig = Rig::running();
+        rig.frame(FromEdge::Release(id()));
+        rig.frame(again);
+        assert_eq!(failure(&rig.event(complete())).kind, ErrorKind::Interrupted);
+    }
+}
+
+#[test]
 fn after_a_lost_link_nothing_is_sent_or_obeyed_until_the_edge_resumes() {
     let mut rig = Rig::running();
     rig.event(Body::delta("lost"));
