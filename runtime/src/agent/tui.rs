@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::view::Dialog;
+use super::view::{Dialog, Looks};
 use crate::domain::{Approvals, Failure};
 
 pub trait Tui: Send + Sync {
@@ -30,17 +30,6 @@ pub trait Tui: Send + Sync {
 
     /// The error that these lines, all that a turn drew, end in.
     fn failure(&self, turn: &[String]) -> Option<Failure>;
-}
-
-pub struct Looks {
-    /// One of these is on the screen once it has started.
-    pub ready: &'static [&'static str],
-    /// What stands before a message of the model's.
-    pub bullets: &'static [char],
-    /// How the lines begin that may follow an answer, indented like it.
-    pub trailers: &'static [&'static str],
-    /// A turn that fails runs a hook too.
-    pub hooks_errors: bool,
 }
 
 pub struct TuiSpec<'a> {

@@ -103,7 +103,7 @@ async fn guard(request: Request, next: Next) -> Response {
         ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
     };
     if !authenticated {
-        // A stranger's connection is closed before long, which must not catch a later request on it.
+        // Such a connection is closed before long, which must not catch a later request on it.
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     match response.extensions_mut().remove::<ApiError>() {

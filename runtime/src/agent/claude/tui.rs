@@ -8,8 +8,8 @@ use serde_json::{Map, json};
 use super::permissions;
 use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
-use crate::agent::tui::{DOWN, Hook, Invocation, Looks, Press, Tui, TuiSpec, padded, shell_word, submit};
-use crate::agent::view::{Dialog, paragraph, pattern};
+use crate::agent::tui::{DOWN, Hook, Invocation, Press, Tui, TuiSpec, padded, shell_word, submit};
+use crate::agent::view::{Dialog, Looks, paragraph, pattern};
 use crate::domain::{ErrorKind, Failure};
 
 static LOOKS: Looks = Looks {

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::settings::{NO_BACKGROUND_WORK, UNATTENDED_TUI};
 use crate::agent::errors;
 use crate::agent::json::{Lenient, parse};
-use crate::agent::tui::{Hook, Invocation, Looks, Tui, TuiSpec, padded, shell_word};
-use crate::agent::view::{Dialog, paragraph};
+use crate::agent::tui::{Hook, Invocation, Tui, TuiSpec, padded, shell_word};
+use crate::agent::view::{Dialog, Looks, paragraph};
 use crate::domain::{Approvals, Failure};
 
 static LOOKS: Looks =

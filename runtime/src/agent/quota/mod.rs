@@ -1,5 +1,6 @@
 //! What a probe has to know of an agent's quota: its structured request, and its usage screen.
 
+mod length;
 mod reset;
 mod screen;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use regex::Regex;
 
-use super::screen::minutes_of;
+use super::length::minutes_of;
 use crate::agent::view::pattern;
 
 const MONTHS: [&str; 12] =

@@ -4,12 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::length::{DAY, WEEK, minutes_of};
 use super::reset::{Calendar, moment};
 use crate::agent::view::{pattern, unframed};
 use crate::domain::usage::Window;
-
-const DAY: u32 = 24 * 60;
-const WEEK: u32 = 7 * DAY;
 
 static PERCENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -167,17 +165,6 @@ fn reset_from(lines: &[&str], at: usize, text: &str) -> Option<String> {
     let words =
         if in_brackets { words.rsplit_once(')').map_or(words, |(inside, _)| inside.trim()) } else { words };
     (!words.is_empty()).then(|| words.to_owned())
-}
-
-/// The length of the window that these words name.
-pub(super) fn minutes_of(label: &str) -> Option<u32> {
-    static LENGTH: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b([0-9]{1,3})[ -]?(h|hour|d|day)s?\b"));
-    let label = label.to_lowercase();
-    if let Some(found) = LENGTH.captures(&label) {
-        return Some(found[1].parse::<u32>().ok()? * if found[2].starts_with('h') { 60 } else { DAY });
-    }
-    let named = [("week", WEEK), ("daily", DAY), ("current session", 5 * 60)];
-    named.iter().find(|(word, _)| label.contains(word)).map(|(_, minutes)| *minutes)
 }
 
 /// `Sonnet only` or `Opus`.

@@ -11,11 +11,21 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::tui::Looks;
-
 const MARKS: [char; 4] = ['❯', '›', '>', '▌'];
 const BUSY_HINT: &str = "esc to interrupt";
 const FRAME: [char; 4] = ['│', '┃', '║', ' '];
+
+/// How an agent's screen is read.
+pub struct Looks {
+    /// One of these is on the screen once it has started.
+    pub ready: &'static [&'static str],
+    /// What stands before a message of the model's.
+    pub bullets: &'static [char],
+    /// How the lines begin that may follow an answer, indented like it.
+    pub trailers: &'static [&'static str],
+    /// A turn that fails runs a hook too.
+    pub hooks_errors: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dialog {
