@@ -7,6 +7,12 @@ check:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
 
+# Lint the scripts of CI and of the memory benchmark, and check the latter's types
+lint-scripts:
+    shellcheck .ci/* sim/mutants/run tests/compat
+    ruff check --no-cache --line-length 120 tests/bench/memory.py
+    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py
+
 # Run the tests whose names hold FILTER, or all
 test *FILTER:
     cargo test --workspace --locked {{FILTER}}

@@ -62,7 +62,7 @@ def submit_and_read(fleet: Fleet, profile: str, size: int) -> str:
         if line.startswith(b"data:") and (event := json.loads(line[5:]))["type"] == "delta":
             missing -= len(event["text"])
         if missing <= 0:
-            fleet.http.close()
+            fleet.hang_up()
             return str(run)
     raise RuntimeError(f"{missing} bytes of {size} did not arrive")
 
@@ -151,7 +151,7 @@ def refused_body(fleet: Fleet) -> Iterator[Figure]:
     }
     for path, body in bodies.items():
         status = fleet.send("POST", path, body, "application/json").status
-        fleet.http.close()
+        fleet.hang_up()
         # The body is just under the limit, so it is refused only after it has been read.
         if status not in (400, 413):
             raise RuntimeError(f"{path} answered {status}")

@@ -119,6 +119,10 @@ class Fleet:
             self.nodes.append(self.launch("iop-node", f"n{n}.yaml", env=env))
         self.wait_online()
 
+    def hang_up(self) -> None:
+        """Drops the rest of a reply. The next request connects again."""
+        self.http.close()
+
     def wait_online(self) -> None:
         wait_for(lambda: all(node["online"] for node in self.call("GET", "/v1/nodes")["nodes"]))
 
