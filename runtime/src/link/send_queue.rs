@@ -118,7 +118,7 @@ impl SendQueue {
             } else if self.window.as_mut().is_none_or(|window| window.has_room(now, sent))
                 && let Some(lane) = self.next_lane()
             {
-                self.take_from(lane);
+                self.take_turn(lane);
             } else {
                 break;
             }
@@ -165,6 +165,18 @@ impl SendQueue {
 
     fn needs_splitting(&self, frame: &Waiting) -> bool {
         self.window.is_some() && frame.split.is_none() && frame.rest.len() > LENGTH_BYTES + PIECE_BYTES
+    }
+
+    /// A turn is about one piece long. Were it one frame, a run of many small ones would wait for a
+    /// piece of every large frame before each.
+    fn take_turn(&mut self, lane: Option<RunId>) {
+        let turn_ends = self.output.len() + PIECE_BYTES;
+        self.take_from(lane.clone());
+        while let Some(next) = self.lanes.get(&lane).and_then(VecDeque::front)
+            && self.output.len() + next.rest.len() <= turn_ends
+        {
+            self.take_from(lane.clone());
+        }
     }
 
     /// Moves the lane's next frame, or the next piece of it, to the output.

@@ -166,10 +166,15 @@ fn feed_reader(dice: &mut Dice, span: Duration) -> Reader {
 fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
     let kinds = dice.subset(&(0..TROUBLES.len()).collect::<Vec<_>>(), 0.22);
     let (mut faults, mut last_window, mut has_restore) = (Vec::new(), None, false);
+    // These wait for an approval in mid-turn, and then act.
+    let commands = Vec::from_iter((0..plan.runs.len()).filter(|&run| plan.runs[run].work == Work::Command));
     let most = dice.pick(&[4, 10, 10, 24]);
     for _ in 0..dice.count(2..=most) {
         // A fault matters where work is under way, or where another fault has left things half done.
-        let run = dice.count(0..=plan.runs.len() - 1);
+        let run = match commands.is_empty() || dice.chance(0.7) {
+            true => dice.count(0..=plan.runs.len() - 1),
+            false => dice.pick(&commands),
+        };
         let planned = &plan.runs[run];
         let (node, profile) = dice.pick(&plan.accounts(planned).collect::<Vec<_>>());
         let near = match last_window {
@@ -187,13 +192,17 @@ fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
             }
             // A second one could bring back runs that the first had lost.
             Trouble::Restore if replace(&mut has_restore, true) => continue,
+            // Long enough for many runs, or a new configuration, to meet it.
+            Trouble::Flawed(Flaw::ExitAtStart(_) | Flaw::LoggedOut) if dice.chance(0.5) => {
+                (at, lasts) = (dice.millis(1000..=3000), dice.millis(10_000..=25_000));
+            }
             // It matters only under a large frame.
             Trouble::Throttle(_) => {
-                let bytes = dice.count(70_000..=300_000);
+                let bytes = dice.count(200_000..=400_000);
                 let large = [Quirk::Huge(bytes), Quirk::LongPrompt(bytes)];
                 let quirk = large.into_iter().find(|quirk| quirk.suits(planned));
                 faults.extend(quirk.map(|quirk| Fault::Turn { run, quirk }));
-                at = planned.at;
+                (at, lasts) = (planned.at, dice.millis(10_000..=30_000));
             }
             _ => {}
         }
@@ -225,7 +234,7 @@ const TROUBLES: &[Draw] = &[
     |_, _, _| (Place::Edge, Trouble::Restore),
     |_, node, _| (Place::Node(node), Trouble::Removed),
     |dice, node, _| (machine(dice, node), Trouble::Pause(dice.millis(600..=20_000))),
-    |dice, node, _| (Place::Node(node), Trouble::Throttle(dice.count(16_000..=64_000))),
+    |dice, node, _| (Place::Node(node), Trouble::Throttle(dice.count(12_000..=32_000))),
     |dice, node, _| {
         let (percent, lands) = (dice.pick(&[20, 50, 100]), dice.chance(0.4));
         (machine(dice, node), Trouble::FailingDisk { percent, lands })

@@ -299,6 +299,14 @@ scenarios! {
         scenario.at(3.0, Mock, Quick).meets(Quirk::LongPrompt(500_000)).completes();
     }
 
+    fn large_answers_on_a_slow_link_hold_up_no_run_of_many_small_events(scenario) {
+        scenario.node([Once]);
+        scenario.during(1.0..60.0, Node(0), Throttle(20_000));
+        scenario.at(2.0, Once, Quick).meets(Quirk::Huge(400_000)).completes();
+        scenario.at(2.0, Once, Quick).meets(Quirk::Huge(400_000)).completes();
+        scenario.at(5.0, Once, Paced(seconds(0.1))).completes();
+    }
+
     fn a_pause_of_the_node_does_not_end_a_turn(scenario) {
         scenario.node([Pipes]);
         scenario.at(4.0, Pipes, Paced(seconds(0.5))).completes();
