@@ -3,6 +3,7 @@
 mod accounts;
 mod feed;
 mod health;
+mod intake;
 mod model;
 mod restarts;
 mod routing;
