@@ -177,6 +177,7 @@ impl Driver {
                 command.add_to(&mut lookup);
             }
         }
+        lookup.conversations.retain(|name| !self.core.knows_conversation(name));
         if lookup == Lookup::default() {
             return Found::default();
         }
@@ -395,6 +396,8 @@ impl Driver {
             return;
         }
         let cutoff = now.wall.checked_sub(keep).unwrap_or(jiff::Timestamp::MIN);
+        // The core must not know one that the store has deleted.
+        self.core.forget_idle_conversations(0);
         let pruned = self.store.prune(cutoff).await;
         if !pruned.inspect_err(|error| warn!("cannot delete old runs: {error}")).unwrap_or(false) {
             self.prune_at = Some(now.mono + PRUNE_INTERVAL);

@@ -13,9 +13,38 @@ use crate::wire::FromEdge;
 pub struct OpenConversation {
     pub record: Conversation,
     pub runs: VecDeque<RunId>,
+    /// The number of the change at which its last run ended.
+    idle_since: u64,
+}
+
+impl OpenConversation {
+    pub fn new(record: Conversation) -> Self {
+        Self { record, runs: VecDeque::new(), idle_since: 0 }
+    }
 }
 
 impl Core {
+    pub fn knows_conversation(&self, name: &str) -> bool {
+        self.conversations.contains_key(name)
+    }
+
+    /// Leaves all but the latest `keep` to the store, unless that may lack their last change.
+    pub fn forget_idle_conversations(&mut self, keep: usize) {
+        if !self.effects.writes.is_empty() {
+            return;
+        }
+        let excess = self.idle_conversations.len().saturating_sub(keep);
+        for (name, since) in self.idle_conversations.drain(..excess) {
+            if self
+                .conversations
+                .get(&name)
+                .is_some_and(|open| open.runs.is_empty() && open.idle_since == since)
+            {
+                self.conversations.remove(&name);
+            }
+        }
+    }
+
     pub(super) fn conversation(&self, run: &OpenRun) -> Option<&OpenConversation> {
         self.conversations.get(run.request.conversation.as_ref()?)
     }
@@ -66,7 +95,7 @@ impl Core {
             }
         };
         if !is_busy {
-            self.conversations.insert(name, OpenConversation { record, runs: VecDeque::new() });
+            self.conversations.insert(name, OpenConversation::new(record));
         }
         Ok(())
     }
@@ -101,11 +130,16 @@ impl Core {
     }
 
     pub(super) fn leave_conversation(&mut self, name: &str, id: &RunId) {
-        let Some(OpenConversation { runs, .. }) = self.conversations.get_mut(name) else { return };
+        let Some(OpenConversation { runs, idle_since, .. }) = self.conversations.get_mut(name) else {
+            return;
+        };
         let position = runs.iter().position(|other| other == id);
         position.and_then(|position| runs.remove(position));
         match runs.front().cloned() {
-            None => self.emptied_conversations.push(name.to_owned()),
+            None => {
+                *idle_since = self.last_change;
+                self.idle_conversations.push_back((name.to_owned(), self.last_change));
+            }
             Some(next) if position == Some(0) => self.enqueue(&next),
             Some(_) => {}
         }

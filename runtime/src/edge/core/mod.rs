@@ -19,7 +19,7 @@ mod run;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +38,8 @@ use crate::host::Now;
 use crate::store::edge::{Abridged, Account, AccountId, Progress, Write};
 use crate::timers::Timers;
 use crate::wire::FromEdge;
+
+const IDLE_CONVERSATIONS_MAX: usize = 16;
 
 /// Links are numbered as they connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,9 +100,11 @@ pub struct Core {
     lanes: BTreeMap<Lane, BTreeMap<u64, RunId>>,
     /// Something has changed that may let a waiting run go.
     reroute: bool,
-    /// Those with open runs, and those whose last change may not be committed.
+    /// Those with open runs, and the idle ones below.
     conversations: BTreeMap<String, OpenConversation>,
-    emptied_conversations: Vec<String>,
+    /// Oldest first, each with its `idle_since`. Their last change may not be committed yet, and
+    /// the next turn of one needs no lookup.
+    idle_conversations: VecDeque<(String, u64)>,
     uncommitted_keys: BTreeMap<String, (RunId, Arc<Request>)>,
     /// How many pairs of folders nodes have been asked to compare.
     comparisons: u64,
@@ -130,11 +134,7 @@ impl Core {
     /// The last effects' writes are stored, so what stood in for them can go.
     pub fn committed(&mut self) {
         self.uncommitted_keys.clear();
-        for name in std::mem::take(&mut self.emptied_conversations) {
-            if self.conversations.get(&name).is_some_and(|open| open.runs.is_empty()) {
-                self.conversations.remove(&name);
-            }
-        }
+        self.forget_idle_conversations(IDLE_CONVERSATIONS_MAX);
     }
 
     pub fn wake_at(&self) -> Option<Instant> {

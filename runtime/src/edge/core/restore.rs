@@ -14,7 +14,7 @@ use crate::timers::Timers;
 impl Core {
     pub fn restore(now: Now, config: &EdgeConfig, snapshot: Snapshot) -> Self {
         let Snapshot { runs, conversations, nodes, accounts, last_change } = snapshot;
-        let open = |(name, record)| (name, OpenConversation { record, runs: VecDeque::new() });
+        let open = |(name, record)| (name, OpenConversation::new(record));
         let mut core = Self {
             lost_after: config.lost_after,
             keep_runs: config.keep_runs,
@@ -30,7 +30,7 @@ impl Core {
             lanes: BTreeMap::new(),
             reroute: false,
             conversations: conversations.into_iter().map(open).collect(),
-            emptied_conversations: Vec::new(),
+            idle_conversations: VecDeque::new(),
             uncommitted_keys: BTreeMap::new(),
             comparisons: 0,
             last_change,

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::adapter::NodeContext;
 use crate::adapter::cli::profile::unwritable;
@@ -16,6 +16,8 @@ use crate::host::Host;
 const UNRESUMABLE: &str = "unresumable";
 /// Holds the time of the conversation's latest run.
 const LAST_USED: &str = "last-used";
+/// That time may be this far behind, since replacing a file costs as much as a commit.
+const MARK_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const DIGEST_BYTES: usize = 16;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// The edge prunes once an hour too, and may ask for a conversation until it has.
@@ -49,10 +51,17 @@ impl ConversationFolder {
 
     /// A failure is only logged, since a full disk need not stop the run.
     pub fn mark_used(&self) {
-        let marker = self.path.join(LAST_USED);
-        if let Err(error) = self.host.files.write(&marker, &self.host.clock.wall().to_string()) {
+        let (marker, now) = (self.path.join(LAST_USED), self.host.clock.wall());
+        if self.last_used().is_some_and(|at| now.duration_since(at).abs() < MARK_INTERVAL) {
+            return;
+        }
+        if let Err(error) = self.host.files.write(&marker, &now.to_string()) {
             tracing::warn!("cannot write {}: {error}", marker.display());
         }
+    }
+
+    fn last_used(&self) -> Option<Timestamp> {
+        self.host.files.read(&self.path.join(LAST_USED)).ok()?.parse().ok()
     }
 
     /// False for a link, or for anything else that [`ConversationFolder::of`] did not name.
@@ -64,8 +73,7 @@ impl ConversationFolder {
     }
 
     fn remove_if_unused_since(&self, cutoff: Timestamp) -> io::Result<()> {
-        let last_used = self.host.files.read(&self.path.join(LAST_USED)).ok();
-        match last_used.and_then(|text| text.parse::<Timestamp>().ok()) {
+        match self.last_used() {
             Some(last_used) if last_used < cutoff => self.host.files.remove_folder(&self.path)?,
             Some(_) => {}
             // An older version made it, so its time starts now.

@@ -215,3 +215,48 @@ fn a_folder_by_another_name_is_dispatched_by_the_conversations() {
     let Some(FromEdge::Dispatch(dispatch)) = bench.frames().pop() else { panic!("no dispatch") };
     assert_eq!(dispatch.request.cwd.as_deref(), Some("link"));
 }
+
+#[test]
+fn a_notice_says_where_a_run_moves() {
+    let (mut bench, a, _) = Bench::two_accounts();
+    let id = bench.ask(hi()).id;
+    bench.report(a, &id, 1, &[spent()]);
+    let notice = Body::notice("the quota of cli/claude on a is spent; moving to cli/claude on b");
+    assert_eq!(bench.events(&id).pop().unwrap().body, notice);
+}
+
+#[test]
+fn a_run_whose_target_has_lost_an_ability_is_not_told_to_upgrade() {
+    let mut bench = Bench::new(&["a"]);
+    let id = bench.ask(Request { agentic: false, ..hi() }).id;
+    let mut targets = bench.core.nodes["a"].record.targets.clone();
+    targets[0].abilities.chat = false;
+    bench.connect_with("a", targets, Capability::ALL.into(), vec![]);
+    assert!(bench.run(&id).error.unwrap().message.starts_with("no node offers"));
+}
+
+#[test]
+fn a_shared_process_is_freed_by_its_own_run_alone() {
+    let mut bench = Bench::new(&["a"]);
+    let mut targets = bench.core.nodes["a"].record.targets.clone();
+    targets[0].abilities.shared_process = true;
+    let link = bench.connect_with("a", targets, Capability::ALL.into(), vec![]);
+    let [first, chat, second] = [hi(), Request { agentic: false, ..hi() }, hi()].map(|it| bench.ask(it).id);
+    bench.report(link, &chat, 1, &[complete()]);
+    assert_eq!(bench.run(&second).state, State::Queued);
+    bench.report(link, &first, 1, &[complete()]);
+    assert_eq!(bench.run(&second).state, State::Running);
+}
+
+#[test]
+fn only_the_latest_idle_conversations_stay_in_the_core() {
+    let mut bench = Bench::new(&["a"]);
+    let link = bench.connect("a", vec![]);
+    for name in (0..=IDLE_CONVERSATIONS_MAX).chain([1; 2]) {
+        let id = bench.ask(Request { conversation: Some(name.to_string()), ..hi() }).id;
+        bench.report(link, &id, 1, &[complete()]);
+    }
+    assert_eq!(["0", "1"].map(|name| bench.core.knows_conversation(name)), [false, true]);
+    bench.core.forget_idle_conversations(0);
+    assert!(bench.core.conversations.is_empty());
+}
