@@ -7,7 +7,8 @@ use crate::limits::{METADATA_BYTES_MAX, NAME_BYTES_MAX, PROMPT_BYTES_MAX, TIMEOU
 #[test]
 fn a_request_at_a_limit_is_taken_and_one_past_it_is_refused() {
     let text = |bytes: usize| "x".repeat(bytes);
-    let cases: [(&dyn Fn(usize) -> Request, usize, RefusalKind); 4] = [
+    type OfSize<'a> = &'a dyn Fn(usize) -> Request;
+    let cases: [(OfSize, usize, RefusalKind); 4] = [
         (&|bytes| Request::new(TARGET, text(bytes)), PROMPT_BYTES_MAX, TooLarge),
         (&|bytes| Request { conversation: Some(text(bytes)), ..hi() }, NAME_BYTES_MAX, Invalid),
         (&|time| Request { timeout_sec: Some(time as u32), ..hi() }, TIMEOUT_SEC_MAX as usize, Invalid),
