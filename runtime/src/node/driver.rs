@@ -326,11 +326,14 @@ impl Driver {
     }
 
     fn probe(&self, target: String) {
-        let Some(adapters) = self.adapters.clone() else { return };
-        let (mailbox, leaving) = (self.mailbox.clone(), self.leaving.clone());
+        let (Some(adapters), Some(link)) = (self.adapters.clone(), &self.link) else { return };
+        // Only the link that asked is answered. On a later one, the reading would pass for a fresh one.
+        let (link, leaving) = (link.downgrade(), self.leaving.clone());
         adapters.tasks.clone().spawn(async move {
-            if let Some(reading) = leaving.run_until_cancelled(adapters.probe(&target)).await {
-                mailbox.send(Message::Usage { target, reading });
+            if let Some(reading) = leaving.run_until_cancelled(adapters.probe(&target)).await
+                && let Some(link) = link.upgrade()
+            {
+                link.send(FromNode::Usage { target, reading }).ok();
             }
         });
     }

@@ -235,6 +235,15 @@ scenarios! {
         scenario.during(2.5..2.5, Clients, Reset);
     }
 
+    fn a_probe_from_before_a_lost_link_does_not_undo_a_refusal(scenario) {
+        scenario.node([CLAUDE]).script.no_usage_request = true;
+        scenario.plan.probes.push(seconds(2.0));
+        scenario.during(2.6..2.6, Node(0), Reset);
+        scenario.during(2.7..200.0, Node(0), SpentQuota(CLAUDE));
+        scenario.at(3.0, CLAUDE, Quick).fails_as(Quota);
+        scenario.at(7.0, CLAUDE, Quick).fails_as(Quota);
+    }
+
     fn a_run_that_has_acted_stays_when_its_quota_runs_out(scenario) {
         scenario.node([CLAUDE]);
         scenario.node([CLAUDE]);

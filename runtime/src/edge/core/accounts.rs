@@ -104,7 +104,9 @@ impl Core {
         if from_run && reading.windows.is_empty() {
             return;
         }
-        let is_news = from_run || !self.overtaken_probes.contains(&id);
+        // A probe that was given up may have read the quota before a refusal that came since.
+        let is_awaited = self.timers.is_running(&Timer::Probe(id.clone()));
+        let is_news = from_run || is_awaited && !self.overtaken_probes.contains(&id);
         for (sharer, target) in self.sharers(&id) {
             // One profile's failure to read the quota says nothing of what another has read.
             if sharer == id || !reading.windows.is_empty() {

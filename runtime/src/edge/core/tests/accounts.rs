@@ -23,13 +23,6 @@ impl Bench {
         let id = AccountId { node: "a".into(), target: target.into() };
         self.core.usage(self.now, &id).unwrap().spent_until.is_some()
     }
-
-    fn probe(&mut self, refresh: bool) -> bool {
-        let probed =
-            self.core.probe(self.now, &UsageQuery { refresh, ..UsageQuery::default() }).unwrap()[0].1;
-        self.commit();
-        probed
-    }
 }
 
 const TWO_LOGINS: [(&str, &str, &str); 3] =
@@ -41,6 +34,7 @@ fn one_login_is_one_quota() {
     let id = bench.ask(hi()).id;
     bench.report(link, &id, 1, &[spent()]);
     assert_eq!([TARGET, "cli/twin", "cli/other"].map(|name| bench.is_spent(name)), [true, true, false]);
+    bench.probe(true);
     bench.read(link, &[(40.0, None)]);
     assert!(!bench.is_spent("cli/twin"));
     bench.read(link, &[(0.0, None)]);

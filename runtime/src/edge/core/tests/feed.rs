@@ -31,6 +31,7 @@ fn it_tells_a_runs_states_its_approvals_and_the_quota_but_no_text() {
     bench.report(a, &id, 1, &[spent()]);
     let denied = Body::ApprovalResult { id: "p".into(), allowed: false };
     bench.report(b, &id, 2, &[Body::delta("hi"), approval(), denied, complete()]);
+    bench.probe(true);
     bench.read(a, &[(50.0, None)]);
     let expected = [
         "run queued on none",

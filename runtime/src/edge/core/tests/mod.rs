@@ -191,6 +191,14 @@ impl Bench {
         self.frame(link, FromNode::Usage { target: TARGET.into(), reading: Ok(reading) });
     }
 
+    /// Asks for the quota of all accounts, and says whether the first is being read.
+    fn probe(&mut self, refresh: bool) -> bool {
+        let probed =
+            self.core.probe(self.now, &UsageQuery { refresh, ..UsageQuery::default() }).unwrap()[0].1;
+        self.commit();
+        probed
+    }
+
     /// The frames that were sent since the test last looked.
     fn frames(&mut self) -> Vec<FromEdge> {
         self.sent.drain(..).map(|(_, frame)| frame).collect()

@@ -82,6 +82,10 @@ fn a_spent_account_rests_across_a_restart_until_a_reading_shows_room_or_it_is_ti
     bench.pass(5 * MINUTE);
     let id = bench.ask(hi()).id;
     bench.report(link, &id, 1, &[spent()]);
+    // A reading that no probe is waiting for may be older than the refusal.
+    bench.read(link, &[(1.0, None)]);
+    assert_eq!(bench.ask(hi()).node, None);
+    bench.probe(true);
     bench.read(link, &[(1.0, None)]);
     assert_eq!(bench.next_node(), "a");
 }
