@@ -33,6 +33,27 @@ pub const AUTHENTICATION_WAIT: Duration = Duration::from_secs(10);
 pub const WRITE_STALL_MAX: Duration = Duration::from_secs(60);
 pub const RUNS_PAGE_MAX: usize = 1000;
 
+/// A task's prompt, or one reply.
+pub const TASK_PROMPT_BYTES_MAX: usize = 256 << 10;
+pub const TASK_RUNS_MAX: usize = 1000;
+pub const ROUNDS_DEFAULT: u32 = 3;
+pub const ROUNDS_MAX: u32 = 20;
+/// One artifact. The largest is the pack of a whole repository.
+pub const ARTIFACT_BYTES_MAX: u64 = 4 << 30;
+/// Every piece of an artifact but its last.
+pub const ARTIFACT_PIECE_BYTES: usize = MIB;
+/// The packs in a base's chain.
+pub const PACKS_MAX: usize = 256;
+/// One file that a change adds or alters, and all of them together.
+pub const CHANGED_FILE_BYTES_MAX: u64 = 256 << 20;
+pub const CHANGE_BYTES_MAX: u64 = 1 << 30;
+/// The files that a checkpoint lists by name. Its patch has them all.
+pub const LISTED_FILES_MAX: usize = 1000;
+/// What is kept of the output of a `setup` or a check, from its end.
+pub const LOG_BYTES_MAX: usize = 16 << 10;
+/// The checkouts that a node keeps for later tasks.
+pub const IDLE_CHECKOUTS_MAX: usize = 8;
+
 pub const TIMEOUT_SEC_DEFAULT: u32 = 30 * 60;
 pub const TIMEOUT_SEC_MAX: u32 = 7 * 24 * 3600;
 /// How long an adapter may take to return once its run is told to stop.

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::usage::AccountUsage;
-use super::{NodeStatus, RawJson, Request, Run};
+use super::{
+    Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run, Task, TaskSettings,
+};
 
 /// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +34,65 @@ impl From<NewRun> for Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Runs<Item = Run> {
     pub runs: Vec<Item>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewTask {
+    pub prompt: String,
+    pub repository: RepositoryId,
+    #[serde(default)]
+    pub repository_name: String,
+    /// Its packs have been uploaded.
+    pub base: Base,
+    pub targets: Vec<String>,
+    #[serde(default)]
+    pub settings: TaskSettings,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tasks {
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskReply {
+    /// It may be empty with a `rebase`.
+    pub prompt: String,
+    /// Empty: the task keeps those that it has.
+    pub targets: Vec<String>,
+    pub rebase: Option<Rebase>,
+}
+
+/// A task's change, which the client has moved onto another base. Its artifacts have been uploaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rebase {
+    /// The checkpoint that was moved. It must still be the task's change.
+    pub from: Option<CommitId>,
+    pub base: Base,
+    pub change: Option<Checkpoint>,
+    /// The files that now hold conflict markers.
+    pub conflicts: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Applied {
+    pub commit: CommitId,
+}
+
+/// The chain of packs of a repository's newest task.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Packs {
+    pub packs: Vec<Pack>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ArtifactSize {
+    pub bytes: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -166,6 +166,16 @@ impl TokenUsage {
     }
 }
 
+/// Something that an agent asked to do, and was not allowed to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    pub tool: String,
+    /// The shell command, if it was one.
+    pub command: Option<String>,
+    /// How often it was denied.
+    pub count: u32,
+}
+
 /// How an adapter's turn ended.
 pub type Outcome = Result<Completion, Failure>;
 

@@ -10,18 +10,26 @@ mod event;
 mod failure;
 mod json;
 mod needs;
+mod repository;
 mod request;
 mod target;
+mod task;
 pub mod usage;
 
 pub use answer::Answer;
 pub use change::{ApprovalState, Change, News, NodeState};
-pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
+pub use event::{Body, Completion, Denial, Event, Finish, Outcome, TokenUsage};
 pub use failure::{ErrorCode, ErrorKind, Failure};
 pub use json::{RawJson, is_too_deep};
 pub use needs::{Needs, Unsupported};
+pub use repository::{
+    Artifact, ArtifactHasher, Base, Checkpoint, CommitId, DiffStat, Digest, FileChange, Pack, RepositoryId,
+};
 pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
 pub use target::{Abilities, Approvals, Capability, NodeStatus, Rest, Target, TargetName};
+pub use task::{
+    CheckResult, LateCheckpoint, Task, TaskId, TaskMessage, TaskPhase, TaskSettings, TaskState, Work,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -77,7 +85,7 @@ macro_rules! named_by_serde {
         }
     )+};
 }
-named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability);
+named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase);
 
 /// A run as clients see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,9 +3,11 @@
 //! The simulation implements these traits too, and runs the rest of the crate unchanged. Timers are
 //! tokio's own, which it controls already.
 
+mod git;
 mod process;
 mod real;
 
+pub use git::{Checkout, Git, GitError, Recorded};
 pub use process::{
     Command, Control, Exit, LineMode, Process, SideChannel, Spawner, TerminalModes, TerminalSize,
 };
