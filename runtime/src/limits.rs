@@ -8,6 +8,13 @@ pub const MIB: usize = 1 << 20;
 pub const PROMPT_BYTES_MAX: usize = 8 * MIB;
 pub const BODY_BYTES_MAX: usize = 16 * MIB;
 pub const METADATA_BYTES_MAX: usize = 64 << 10;
+/// The commands in a request's `allow`, and their bytes together.
+pub const ALLOW_COMMANDS_MAX: usize = 256;
+pub const ALLOW_BYTES_MAX: usize = 64 << 10;
+/// The different denials that a run or a task lists. The last entry counts the rest.
+pub const DENIALS_MAX: usize = 32;
+/// What a denial keeps of its command, and of its tool's name.
+pub const DENIAL_BYTES_MAX: usize = 512;
 /// Metadata, a schema or a function's input. JSON readers stop at 128 levels, and what iop wraps
 /// around a value must fit too.
 pub const JSON_DEPTH_MAX: usize = 100;

@@ -354,7 +354,7 @@ impl fmt::Display for Stage {
 
 pub fn describe(body: &Body) -> String {
     let detail = match body {
-        Body::Delta { text } | Body::Complete { text, .. } | Body::Notice { message: text } => {
+        Body::Delta { text } | Body::Complete { text, .. } | Body::Notice { message: text, .. } => {
             format!("{text:?}")
         }
         Body::Error(failure) => format!("{}: {:?}", failure.kind, failure.message),

@@ -54,7 +54,7 @@ impl Sink {
                 }
                 return;
             }
-            Body::Notice { message } => clip(message),
+            Body::Notice { message, .. } => clip(message),
             _ => {}
         }
         self.send(body).await;

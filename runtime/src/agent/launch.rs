@@ -26,6 +26,8 @@ pub struct Spec {
     pub builtin_tools: bool,
     pub functions: Vec<Function>,
     pub approvals: Approvals,
+    /// The commands that iop will allow, if the agent asks for them.
+    pub allow: Vec<String>,
     /// The agent must keep the history, so that another process can resume it.
     pub conversation: bool,
     /// The agent's own id of the conversation to go on with.

@@ -57,6 +57,8 @@ pub struct Permission {
     pub edits: Vec<String>,
     /// Present where the call only reads: the files that it names, which for a search are none.
     pub reads: Option<Vec<String>>,
+    /// The shell commands that it would run, where it does no more. Otherwise empty.
+    pub commands: Vec<String>,
 }
 
 /// Turns lines into outputs. Unknown lines and fields are skipped.

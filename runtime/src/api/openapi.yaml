@@ -289,6 +289,11 @@ components:
         cwd: {type: [string, "null"], description: A folder inside the node's workspace}
         timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800}
         metadata: {description: "Any JSON, kept with the run"}
+        allow:
+          type: [array, "null"]
+          items: {type: string}
+          description: "Commands that the agent may run, with any further arguments, and chained to nothing"
+        approvals: {enum: [edits, ask, allow, null], description: In place of the profile's}
     Run:
       type: object
       required: [id, state, target, node, agentic, conversation, prompt, text, finish, error, usage, metadata, created_at, started_at, ended_at]
@@ -319,6 +324,13 @@ components:
         message: {type: string}
         resets_at: *time
         code: &code {enum: [context_overflow, not_started]}
+    Denial:
+      type: object
+      required: [tool, command, count]
+      properties:
+        tool: {type: string}
+        command: {type: [string, "null"], description: "The shell command, if it was one"}
+        count: {type: integer}
     Tokens:
       type: object
       required: [input_tokens, output_tokens, estimated]
@@ -353,7 +365,7 @@ components:
         - required: [id, allowed]
           properties: {type: {const: approval_result}, id: {type: string}, allowed: {type: boolean}}
         - required: [message]
-          properties: {type: {const: notice}, message: {type: string}}
+          properties: {type: {const: notice}, message: {type: string}, denial: {$ref: "#/components/schemas/Denial"}}
         - required: [text, finish, usage]
           properties:
             type: {const: complete}

@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
 
 mod approvals;
+pub mod denials;
 mod printer;
 pub mod quota;
 mod table;

@@ -6,8 +6,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::text::{self, clip, line, safe};
-use super::{Paint, Printer, Stream};
-use crate::domain::{Body, Event, Finish};
+use super::{Paint, Printer, Stream, denials};
+use crate::domain::{Body, Denial, Event, Finish};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -45,6 +45,7 @@ pub struct View {
     spinner_shown: bool,
     /// The open line is an approval's question.
     asking: bool,
+    denials: Vec<Denial>,
 }
 
 struct Wait {
@@ -72,6 +73,7 @@ impl View {
             wait: None,
             spinner_shown: false,
             asking: false,
+            denials: Vec::new(),
         }
     }
 
@@ -107,7 +109,9 @@ impl View {
                 self.note(&clip(&format!("tool failed: {}", clip(output, room)), room));
             }
             Body::ApprovalResult { allowed, .. } => self.note(if *allowed { "allowed" } else { "denied" }),
-            Body::Notice { message } => self.note(&line(message)),
+            // The console has no options to name.
+            Body::Notice { denial: Some(denial), .. } if !in_console => self.denied(denial),
+            Body::Notice { message, .. } => self.note(&line(message)),
             Body::Complete { text, finish, .. } => self.complete(text, *finish),
             Body::Error(failure) if in_console => {
                 self.say(&self.paint.bad(format!(
@@ -118,6 +122,12 @@ impl View {
             }
             _ => {}
         }
+    }
+
+    fn denied(&mut self, denial: &Denial) {
+        Denial::merge(&mut self.denials, [denial]);
+        let counted = self.denials.iter().find(|listed| listed.is_same(denial)).unwrap_or(denial);
+        self.note(&denials::line(counted));
     }
 
     fn complete(&mut self, answer: &str, finish: Finish) {

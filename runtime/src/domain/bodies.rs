@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::usage::AccountUsage;
 use super::{
-    Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run, Task, TaskSettings,
+    Approvals, Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run, Task,
+    TaskSettings,
 };
 
 /// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
@@ -20,14 +21,31 @@ pub struct NewRun {
     pub cwd: Option<String>,
     pub timeout_sec: Option<u32>,
     pub metadata: Option<RawJson>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
 }
 
 impl From<NewRun> for Request {
     fn from(new: NewRun) -> Self {
-        let NewRun { target, prompt, node, agentic, system, conversation, cwd, timeout_sec, metadata } = new;
+        let NewRun {
+            target,
+            prompt,
+            node,
+            agentic,
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
+            metadata,
+            allow,
+            approvals,
+        } = new;
         let plain = Self::new(target, prompt);
         let agentic = agentic.unwrap_or(plain.agentic);
-        Self { node, agentic, system, conversation, cwd, timeout_sec, metadata, ..plain }
+        let allow = allow.unwrap_or_default();
+        Self { node, agentic, system, conversation, cwd, timeout_sec, metadata, allow, approvals, ..plain }
     }
 }
 

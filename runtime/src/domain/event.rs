@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ErrorKind, Failure, RunId, State};
+use super::{Denial, ErrorKind, Failure, RunId, State};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -56,6 +56,9 @@ pub enum Body {
     },
     Notice {
         message: String,
+        /// What the agent was not allowed to do, where that is the news.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        denial: Option<Denial>,
     },
     /// `text` is always what [`Answer`](super::Answer) makes of the events before it.
     Complete {
@@ -72,7 +75,7 @@ impl Body {
     }
 
     pub fn notice(message: impl Into<String>) -> Self {
-        Self::Notice { message: message.into() }
+        Self::Notice { message: message.into(), denial: None }
     }
 
     pub fn is_ending(&self) -> bool {
@@ -122,7 +125,12 @@ impl Body {
                 Self::Approval { id, tool, input } => id.len() + tool.len() + input.to_string().len(),
                 Self::ToolResult { id, output, .. } => id.len() + output.len(),
                 Self::ApprovalResult { id, .. } => id.len(),
-                Self::Notice { message } | Self::Error(Failure { message, .. }) => message.len(),
+                Self::Notice { message, denial: Some(Denial { tool, command, count: _ }) } => {
+                    message.len() + tool.len() + command.as_ref().map_or(0, String::len)
+                }
+                Self::Notice { message, denial: None } | Self::Error(Failure { message, .. }) => {
+                    message.len()
+                }
             }
     }
 
@@ -164,16 +172,6 @@ impl TokenUsage {
     pub fn counted(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, estimated: false }
     }
-}
-
-/// Something that an agent asked to do, and was not allowed to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denial {
-    pub tool: String,
-    /// The shell command, if it was one.
-    pub command: Option<String>,
-    /// How often it was denied.
-    pub count: u32,
 }
 
 /// How an adapter's turn ended.

@@ -6,6 +6,7 @@
 mod answer;
 pub mod bodies;
 mod change;
+mod denial;
 mod event;
 mod failure;
 mod json;
@@ -18,7 +19,8 @@ pub mod usage;
 
 pub use answer::Answer;
 pub use change::{ApprovalState, Change, News, NodeState};
-pub use event::{Body, Completion, Denial, Event, Finish, Outcome, TokenUsage};
+pub use denial::Denial;
+pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
 pub use failure::{ErrorCode, ErrorKind, Failure};
 pub use json::{RawJson, is_too_deep};
 pub use needs::{Needs, Unsupported};

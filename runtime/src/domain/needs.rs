@@ -47,11 +47,14 @@ impl Request {
             response_strict: _,
             sampling: _,
             fail_fast: _,
+            allow: _,
+            approvals: _,
         } = self;
         let capability = |part: &Part| match part {
             Part::Call { provider_state: Some(_), .. } => Some(Capability::ProviderState),
             _ => None,
         };
+        let permissions = self.sets_permissions().then_some(Capability::Permissions);
         Needs {
             chat: !agentic,
             conversation: conversation.is_some(),
@@ -60,7 +63,7 @@ impl Request {
             response_schema: response_schema.is_some(),
             images: self.parts().any(|part| matches!(part, Part::Image { .. })),
             plain: self.is_plain(),
-            capabilities: self.parts().filter_map(capability).collect(),
+            capabilities: self.parts().filter_map(capability).chain(permissions).collect(),
         }
     }
 }

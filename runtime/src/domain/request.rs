@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::RawJson;
+use super::{Approvals, RawJson};
 use crate::limits::TIMEOUT_SEC_DEFAULT;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,12 @@ pub struct Request {
     pub sampling: Sampling,
     /// Fail at once where no account is online with quota left, in place of waiting for one.
     pub fail_fast: bool,
+    /// Commands that an agent may run unasked, with any further arguments, and chained to nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
+    /// In place of the profile's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
 }
 
 impl Default for Request {
@@ -56,6 +62,8 @@ impl Default for Request {
             response_strict: false,
             sampling: Sampling::default(),
             fail_fast: false,
+            allow: Vec::new(),
+            approvals: None,
         }
     }
 }
@@ -72,7 +80,15 @@ impl Request {
     /// True where a prompt in and text out is all that it takes. Any other run needs the agent's
     /// own protocol, so it gets a headless process whatever its profile says.
     pub fn is_plain(&self) -> bool {
-        self.agentic && self.conversation.is_none() && self.history.is_empty() && self.functions.is_empty()
+        self.agentic
+            && self.conversation.is_none()
+            && self.history.is_empty()
+            && self.functions.is_empty()
+            && !self.sets_permissions()
+    }
+
+    pub(super) fn sets_permissions(&self) -> bool {
+        !self.allow.is_empty() || self.approvals.is_some()
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -104,6 +120,7 @@ impl Request {
         let texts =
             [&self.prompt].into_iter().chain(&self.system).chain(&self.cwd).chain(&self.sampling.stop);
         texts
+            .chain(&self.allow)
             .map(String::len)
             .chain(parts)
             .chain(functions)

@@ -80,11 +80,13 @@ pub enum Capability {
     ProviderState,
     /// It answers `CompareFolders`.
     CompareFolders,
+    /// A request's `allow` and `approvals`.
+    Permissions,
 }
 
 impl Capability {
     /// Those of this build.
-    pub const ALL: [Self; 2] = [Self::ProviderState, Self::CompareFolders];
+    pub const ALL: [Self; 3] = [Self::ProviderState, Self::CompareFolders, Self::Permissions];
 }
 
 /// What an agent may do without its owner.

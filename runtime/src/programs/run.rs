@@ -13,7 +13,7 @@ use super::{Ending, Format, Stop, absolute_folder};
 use crate::client::{Reply, START_WAIT, persist, through_outage};
 use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
 use crate::domain::bodies::NewRun;
-use crate::domain::{ErrorKind, Run, RunId};
+use crate::domain::{Approvals, ErrorKind, Run, RunId};
 use crate::limits::{MIB, PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
 
 /// How long a fleet that offers nothing yet is waited for.
@@ -47,6 +47,12 @@ pub struct Arguments {
     /// The time limit, from the run's start [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=i64::from(TIMEOUT_SEC_MAX)))]
     timeout: Option<u32>,
+    /// A command that the agent may run, with any further arguments, and chained to nothing. Repeatable
+    #[arg(long, value_name = "COMMAND", conflicts_with = "chat")]
+    allow: Vec<String>,
+    /// What else the agent may do: edits, ask or allow [default: the profile's]
+    #[arg(long, value_name = "MODE", conflicts_with = "chat")]
+    approvals: Option<Approvals>,
     /// Print the run's id, and do not wait
     #[arg(long)]
     detach: bool,
@@ -142,6 +148,8 @@ impl Commands<'_> {
             cwd,
             timeout_sec: arguments.timeout,
             metadata: None,
+            allow: (!arguments.allow.is_empty()).then(|| arguments.allow.clone()),
+            approvals: arguments.approvals,
         })
     }
 

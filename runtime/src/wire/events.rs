@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::pb::{self, event::Kind};
 use super::{FromNode, json, time};
 use crate::domain::usage::{Reading, Source, Window};
-use crate::domain::{Body, ErrorKind, Failure, TokenUsage, is_too_deep};
+use crate::domain::{Body, Denial, ErrorKind, Failure, TokenUsage, is_too_deep};
 
 impl From<Body> for pb::Event {
     fn from(body: Body) -> Self {
+        let mut denied = None;
         let kind = match body {
             Body::Start => Kind::Start(pb::Empty {}),
             Body::Delta { text } => Kind::Delta(text),
@@ -32,7 +33,10 @@ impl From<Body> for pb::Event {
                 provider_state: None,
             }),
             Body::ApprovalResult { id, allowed } => Kind::ApprovalResult(pb::ApprovalResult { id, allowed }),
-            Body::Notice { message } => Kind::Notice(message),
+            Body::Notice { message, denial } => {
+                denied = denial.map(|Denial { tool, command, count: _ }| pb::Denial { tool, command });
+                Kind::Notice(message)
+            }
             Body::Complete {
                 text: _,
                 finish,
@@ -50,13 +54,13 @@ impl From<Body> for pb::Event {
                 code: code.map(|code| code.to_string()),
             }),
         };
-        Self { kind: Some(kind) }
+        Self { kind: Some(kind), denial: denied }
     }
 }
 
 /// Never fails: a node would send the event again on every new link, and its run would never end.
 impl From<pb::Event> for Body {
-    fn from(pb::Event { kind }: pb::Event) -> Self {
+    fn from(pb::Event { kind, denial }: pb::Event) -> Self {
         // An older node sends a tool's input however deep it is, and the edge could not read it back.
         let input = |text: String| match json(&text) {
             Ok(value) if !is_too_deep(&value) => value,
@@ -82,7 +86,10 @@ impl From<pb::Event> for Body {
             Some(Kind::ApprovalResult(pb::ApprovalResult { id, allowed })) => {
                 Self::ApprovalResult { id, allowed }
             }
-            Some(Kind::Notice(message)) => Self::Notice { message },
+            Some(Kind::Notice(message)) => Self::Notice {
+                message,
+                denial: denial.map(|pb::Denial { tool, command }| Denial::new(&tool, command.as_deref())),
+            },
             Some(Kind::Complete(pb::Complete { finish, input_tokens, output_tokens, estimated })) => {
                 Self::Complete {
                     text: String::new(),

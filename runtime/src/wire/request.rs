@@ -20,6 +20,8 @@ impl From<Request> for pb::Request {
             response_schema,
             response_strict,
             sampling: Sampling { max_tokens, temperature, top_p, stop },
+            allow,
+            approvals,
             // Only the edge reads these.
             node: _,
             metadata: _,
@@ -54,6 +56,8 @@ impl From<Request> for pb::Request {
             temperature,
             top_p,
             stop,
+            allow,
+            approvals: approvals.map(|mode| mode.to_string()),
         }
     }
 }
@@ -79,6 +83,8 @@ impl TryFrom<pb::Request> for Request {
             temperature,
             top_p,
             stop,
+            allow,
+            approvals,
         } = request;
         let history = history.into_iter().map(|pb::Message { role, parts }| {
             let parts = parts.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
@@ -106,6 +112,8 @@ impl TryFrom<pb::Request> for Request {
             response_schema: response_schema_json.as_deref().map(json).transpose()?,
             response_strict,
             sampling: Sampling { max_tokens, temperature, top_p, stop },
+            allow,
+            approvals: approvals.map(|mode| mode.parse()).transpose().map_err(Malformed::because)?,
             node: None,
             metadata: None,
             fail_fast: false,

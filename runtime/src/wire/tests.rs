@@ -7,7 +7,7 @@ use super::*;
 use crate::config::{Adapters, CliProfile, ProviderApi, ProviderProfile};
 use crate::domain::usage::{Source, Window};
 use crate::domain::{
-    Abilities, Approvals, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
+    Abilities, Approvals, Denial, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
     TokenUsage, ToolChoice,
 };
 
@@ -179,6 +179,15 @@ fn a_tools_input_that_is_too_deep_to_store_arrives_as_text() {
     let text = "[".repeat(127) + &"]".repeat(127);
     let call = |input| Body::Approval { id: "1".into(), tool: "f".into(), input };
     assert_eq!(Body::from(pb::Event::from(call(json(&text).unwrap()))), call(text.into()));
+}
+
+#[test]
+fn permissions_and_denials_cross_the_link() {
+    let request =
+        Request { allow: vec!["make".into()], approvals: Some(Approvals::Edits), ..Request::new("t", "p") };
+    assert_eq!(Request::try_from(pb::Request::from(request.clone())).unwrap(), request);
+    let notice = Body::Notice { message: "m".into(), denial: Some(Denial::new("Bash", Some("make"))) };
+    assert_eq!(Body::from(pb::Event::from(notice.clone())), notice);
 }
 
 #[test]

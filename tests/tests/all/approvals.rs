@@ -7,7 +7,7 @@ use crate::fake_agents::{ALL, answer, id, last_request, run, turn, with_agents, 
 
 /// Whether the run's tool call was carried out.
 #[track_caller]
-fn ran_tool(fleet: &Fleet, run: &Value) -> bool {
+pub fn ran_tool(fleet: &Fleet, run: &Value) -> bool {
     answer(run);
     let (_, process) = last_request(fleet);
     let mut entries = fleet.fake_entries().into_iter();
@@ -21,7 +21,7 @@ fn answers(fleet: &Fleet) -> Vec<bool> {
 }
 
 /// A run that waits for an approval, and that approval.
-fn raise(fleet: &Fleet, request: Value) -> (String, Value) {
+pub fn raise(fleet: &Fleet, request: Value) -> (String, Value) {
     let id = fleet.api.submit(request);
     let approval = fleet.api.first_event(&id, "approval");
     (id, approval)
@@ -31,7 +31,7 @@ fn command(agent: &str) -> Value {
     json!({"target": agent, "prompt": "[[tool make install]]"})
 }
 
-fn decide(fleet: &Fleet, approval: &Value, allow: bool) -> Reply {
+pub fn decide(fleet: &Fleet, approval: &Value, allow: bool) -> Reply {
     let [run, id] = ["run", "id"].map(|key| approval[key].as_str().unwrap());
     fleet.api.post(&format!("/v1/runs/{run}/approvals/{id}"), json!({"allow": allow}))
 }

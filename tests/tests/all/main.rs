@@ -27,6 +27,7 @@ mod node_faults;
 mod on_terminal;
 mod one_shot;
 mod parity;
+mod permissions;
 mod persistent;
 mod pipes;
 mod probes;

@@ -1,5 +1,6 @@
 //! The `cli` adapter: it picks a driver for each run. No driver names an agent.
 
+mod allowed_commands;
 mod approver;
 mod awake_clock;
 mod child;

@@ -261,13 +261,20 @@ impl Client {
         if let Some(event) = event {
             turn.streamed.tool(event, out);
         }
-        let mut permission =
-            Permission { id, tool, input: tools::input(&call), edits: Vec::new(), reads: None };
+        let mut permission = Permission {
+            id,
+            tool,
+            input: tools::input(&call),
+            edits: Vec::new(),
+            reads: None,
+            commands: Vec::new(),
+        };
         if !allows_always {
             permission.edits = self.dialect.edited_files(&call);
             permission.reads = self.dialect.read_files(&call);
+            permission.commands = self.dialect.commands(&call);
         } else if self.approvals != Approvals::Allow {
-            // A yes would reach beyond this call's files, so they must not earn one.
+            // A yes would reach beyond this call's files or commands, so they must not earn one.
             let tool = &permission.tool;
             out.push(Output::notice(format!(
                 "the agent offers no way to allow {tool} just once; to allow it allows its later calls too"

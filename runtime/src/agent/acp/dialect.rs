@@ -39,6 +39,15 @@ pub(in crate::agent) trait Dialect: Send + Sync {
         places.filter_map(|place| place["path"].as_str()).map(str::to_owned).collect()
     }
 
+    /// The shell commands that a call would run, where it does no more.
+    fn commands(&self, call: &Value) -> Vec<String> {
+        let input = &call["rawInput"];
+        match input["command"].as_str() {
+            Some(command) if call["kind"] == "execute" && input["args"].is_null() => vec![command.to_owned()],
+            _ => Vec::new(),
+        }
+    }
+
     /// For an agent that asks even before it reads: the paths, if this call only reads.
     fn read_files(&self, _call: &Value) -> Option<Vec<String>> {
         None

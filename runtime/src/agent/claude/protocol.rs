@@ -82,6 +82,7 @@ impl StreamJson {
                     input,
                     edits: edited_files(request),
                     reads: None,
+                    commands: commands(request),
                 }));
             }
             ("mcp_message", _) => {
@@ -212,6 +213,13 @@ fn content(message: &Message, names: &FunctionNames) -> Value {
         }
     };
     message.parts.iter().map(block).collect()
+}
+
+fn commands(request: &Value) -> Vec<String> {
+    match (request["tool_name"].text(), request["input"]["command"].as_str()) {
+        ("Bash", Some(command)) => vec![command.to_owned()],
+        _ => Vec::new(),
+    }
 }
 
 /// A request that gives a reason is more than an edit: the file is one that Claude Code guards, such

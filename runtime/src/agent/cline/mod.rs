@@ -132,6 +132,16 @@ impl Dialect for Cline {
         }
     }
 
+    fn commands(&self, call: &Value) -> Vec<String> {
+        // Of the shapes that Cline takes, these two count whatever else the input has.
+        let commands = match &call["rawInput"]["commands"] {
+            _ if self.tool_name(call) != "run_commands" => None,
+            Value::String(command) => Some(vec![command.clone()]),
+            list => list.items().iter().map(|command| command.as_str().map(str::to_owned)).collect(),
+        };
+        commands.unwrap_or_default()
+    }
+
     fn read_files(&self, call: &Value) -> Option<Vec<String>> {
         // The input takes many shapes, so every string in it counts as a path.
         fn strings(value: &Value) -> Vec<String> {

@@ -8,6 +8,7 @@ mod quota;
 mod recipe;
 mod sandbox;
 mod settings;
+mod shell;
 mod tui;
 mod turn;
 mod windows;

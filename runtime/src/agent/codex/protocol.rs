@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::functions::FunctionNames;
 use super::turn::{Turn, add, tokens};
-use super::{sandbox, windows};
+use super::{sandbox, shell, windows};
 use crate::agent::json::{self, Lenient};
 use crate::agent::launch::Spec;
 use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
@@ -188,11 +188,15 @@ impl AppServer {
             )
         };
         let State::Running(turn) = &mut self.state else { return out.push(refusal()) };
-        let (mut edits, mut results) =
-            (Vec::new(), (json!({"decision": "accept"}), json!({"decision": "decline"})));
+        let (mut edits, mut commands) = (Vec::new(), Vec::new());
+        let mut results = (json!({"decision": "accept"}), json!({"decision": "decline"}));
         let (tool, input) = match method {
             "item/tool/call" => return turn.function_called(id, params, out),
             "item/commandExecution/requestApproval" => {
+                // Another kind is about more than the command, such as what is typed into it.
+                if params["kind"].as_str().is_none_or(|kind| kind == "command") {
+                    commands.extend(params["command"].as_str().map(shell::unwrap));
+                }
                 ("command_execution", json!({"command": params["command"], "reason": params["reason"]}))
             }
             "item/fileChange/requestApproval" => {
@@ -229,6 +233,7 @@ impl AppServer {
             input,
             edits,
             reads: None,
+            commands,
         }));
     }
 }

@@ -111,6 +111,12 @@ impl Dialect for Gemini {
         call["toolCallId"].text().split_once("__").map_or(call["title"].text(), |(name, _)| name)
     }
 
+    /// It keeps the input to itself, but the title of a shell call is the whole command.
+    fn commands(&self, call: &Value) -> Vec<String> {
+        let is_shell = call["kind"] == "execute" && self.tool_name(call) == "run_shell_command";
+        Vec::from_iter(is_shell.then(|| call["title"].text().to_owned()))
+    }
+
     /// `[Retry 1/10] CAUSE. Retrying in 5s...`
     fn retry<'a>(&self, thought: &'a str) -> Option<Retry<'a>> {
         let (attempt, rest) = thought.strip_prefix("[Retry ")?.split_once('/')?;

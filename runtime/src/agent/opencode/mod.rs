@@ -59,15 +59,16 @@ impl Agent for Opencode {
 fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
     // `*_*` is the tools of MCP servers. Edits ask too, since opencode takes the whole repository
     // for the folder. There are no subagents, since their requests never reach an ACP client.
-    let asking = |shell_and_web: &str| {
+    let asking = |shell: &str, web: &str| {
         json!({
             "*_*": "ask", "external_directory": "ask", "edit": "ask", "task": "deny",
-            "bash": shell_and_web, "webfetch": shell_and_web, "websearch": shell_and_web,
+            "bash": shell, "webfetch": web, "websearch": web,
         })
     };
     let mut permission = match spec.approvals {
-        Approvals::Edits => asking("deny"),
-        Approvals::Ask => asking("ask"),
+        Approvals::Edits if spec.allow.is_empty() => asking("deny", "deny"),
+        Approvals::Edits => asking("ask", "deny"),
+        Approvals::Ask => asking("ask", "ask"),
         Approvals::Allow => json!({"external_directory": "allow", "doom_loop": "allow"}),
     };
     merge(&mut permission, owners_json(spec, PERMISSION)?);

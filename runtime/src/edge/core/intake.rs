@@ -12,8 +12,8 @@ use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable};
 use crate::host::Now;
 use crate::limits::{
-    JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX,
-    QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX,
+    ALLOW_BYTES_MAX, ALLOW_COMMANDS_MAX, JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB, NAME_BYTES_MAX,
+    PROMPT_BYTES_MAX, QUEUE_BYTES_MAX, QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX,
 };
 use crate::store::edge::{Approval, Found, Write};
 use crate::wire::FromEdge;
@@ -127,6 +127,7 @@ impl Core {
                 .because(format!("`timeout_sec` must be from 1 to {TIMEOUT_SEC_MAX}"))
                 .about("timeout_sec"));
         }
+        check_allow(&request.allow)?;
         let bytes = request.size_bytes();
         if bytes > PROMPT_BYTES_MAX {
             let cause = format!("the prompt is over the limit of {} MiB", PROMPT_BYTES_MAX / MIB);
@@ -193,6 +194,19 @@ impl Core {
         }
         refusal.map_or(Ok(()), |unsupported| Err(unsupported.into()))
     }
+}
+
+fn check_allow(allow: &[String]) -> Result<(), Refusal> {
+    if allow.iter().any(|command| command.trim().is_empty()) {
+        let refusal = Invalid.because("a command in `allow` is empty");
+        return Err(refusal.advise("name one, such as `cargo test`").about("allow"));
+    }
+    if allow.len() > ALLOW_COMMANDS_MAX || allow.iter().map(String::len).sum::<usize>() > ALLOW_BYTES_MAX {
+        let limit = format!("{ALLOW_COMMANDS_MAX} commands or {} KiB", ALLOW_BYTES_MAX >> 10);
+        let refusal = TooLarge.because(format!("`allow` is over the limit of {limit}"));
+        return Err(refusal.advise("put them in a script, and allow that").about("allow"));
+    }
+    Ok(())
 }
 
 /// `stored` has had its target's name completed, and may have taken settings from its conversation.

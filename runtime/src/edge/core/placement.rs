@@ -228,5 +228,6 @@ pub fn unable_accounts(run: &OpenRun) -> impl Iterator<Item = &AccountId> {
 }
 
 pub fn shares_process(target: &Target, request: &Request) -> bool {
-    target.abilities.shared_process && request.is_plain()
+    // A command that keeps no conversations has no headless process to give the other runs.
+    target.abilities.shared_process && (request.is_plain() || !target.abilities.conversations)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Abridged, TextSpan};
-use crate::domain::{Answer, Body, Event, Finish};
+use crate::domain::{Answer, Body, Denial, Event, Finish};
 
 /// A longer text is held nowhere whole. Readers take it from its deltas, a page at a time.
 pub const SHORT_TEXT_BYTES_MAX: u64 = 64 << 10;
@@ -18,6 +18,8 @@ pub struct Progress {
     pub touched: bool,
     pub used_tools: bool,
     pub approvals: BTreeMap<String, Approval>,
+    /// Added up by [`Denial::merge`].
+    pub denials: Vec<Denial>,
     answer: Answer<Text>,
 }
 
@@ -52,6 +54,7 @@ impl Progress {
             Body::ApprovalResult { id, .. } => {
                 self.approvals.insert(id.clone(), Approval::Closed);
             }
+            Body::Notice { denial, .. } => Denial::merge(&mut self.denials, denial),
             _ => {}
         }
     }
@@ -78,5 +81,22 @@ impl Text {
         } else {
             self.short = String::new();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::RunId;
+
+    #[test]
+    fn denials_are_added_up() {
+        let make = Denial::new("Bash", Some("make"));
+        let mut progress = Progress::default();
+        for (seq, denial) in (1..).zip([Some(make.clone()), None, Some(make.clone())]) {
+            let body = Body::Notice { message: String::new(), denial };
+            progress.observe(&Event { run: RunId("r".into()), seq, body, at: Timestamp::UNIX_EPOCH });
+        }
+        assert_eq!(progress.denials, [Denial { count: 2, ..make }]);
     }
 }

@@ -8,6 +8,7 @@ mod conversations;
 mod doctor;
 mod guards;
 mod parity;
+mod permissions;
 mod quota;
 mod rig;
 mod sdks;

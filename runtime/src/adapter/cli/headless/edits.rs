@@ -111,6 +111,7 @@ mod tests {
                 input: serde_json::Value::Null,
                 edits: owned(edits),
                 reads: reads.map(owned),
+                commands: Vec::new(),
             };
             needs_no_approval(Host::real().files.as_ref(), &self.path, &permission)
         }

@@ -10,11 +10,12 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::process::AgentProcess;
+use crate::adapter::cli::allowed_commands::instructions;
 use crate::adapter::cli::driver::Mode;
 use crate::adapter::cli::profile::{Profile, overlay, unwritable};
 use crate::adapter::cli::stream::OutputStream;
 use crate::agent::{Agent, Need, Spec};
-use crate::domain::{ErrorKind, Failure, Request};
+use crate::domain::{Approvals, ErrorKind, Failure, Request};
 
 /// How long the output of a command is cached. Not for ever, since a CLI is upgraded under a running node.
 const PRINTED_CACHE_TIME: Duration = Duration::from_secs(600);
@@ -36,14 +37,20 @@ impl Launcher {
         let builtin_tools = request.agentic && (config.builtin_tools || request.functions.is_empty());
         // In any other mode, `args` were written for another command line.
         let takes_args = builtin_tools && Mode::of(config) == Mode::Headless;
+        let approvals = request.approvals.unwrap_or(config.approvals);
+        let needs_allow = builtin_tools && approvals != Approvals::Allow;
+        let allow = if needs_allow { request.allow.clone() } else { Vec::new() };
+        let system = request.system.clone().filter(|system| !system.is_empty());
+        let on_commands = (!allow.is_empty()).then(|| instructions(&allow));
         Spec {
             cwd: if builtin_tools { cwd.to_owned() } else { PathBuf::new() },
             args: if takes_args { config.args.clone() } else { Vec::new() },
             model: config.model.clone(),
-            system: request.system.clone().filter(|system| !system.is_empty()),
+            system: system.into_iter().chain(on_commands).reduce(|first, second| first + "\n\n" + &second),
             builtin_tools,
             functions: request.functions.clone(),
-            approvals: config.approvals,
+            approvals,
+            allow,
             conversation: request.conversation.is_some(),
             ..Spec::default()
         }

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::edits::needs_no_approval;
 use super::process::{AgentProcess, Phase};
-use crate::adapter::cli::approver::{Approver, Ruling};
+use crate::adapter::cli::approver::{Approver, Call, Ruling};
 use crate::adapter::cli::profile::before_prompt;
 use crate::adapter::{Decision, Job, Sink};
 use crate::agent::{Output, Permission};
@@ -32,7 +32,8 @@ impl<'a> HeadlessTurn<'a> {
         sink: &'a mut Sink,
         files: &'a dyn Files,
     ) -> Self {
-        Self { approver: Approver::new(process.spec.approvals), process, job, sink, files }
+        let approver = Approver::new(process.spec.approvals, process.spec.allow.clone());
+        Self { approver, process, job, sink, files }
     }
 
     /// Afterwards the process's phase tells whether it can take another.
@@ -57,7 +58,7 @@ impl<'a> HeadlessTurn<'a> {
         loop {
             tokio::select! {
                 biased;
-                Some(decision) = self.job.decisions.recv() => self.decide(decision),
+                Some(decision) = self.job.decisions.recv() => self.decide(decision).await,
                 output = self.process.next() => match output {
                     Output::Event(body) => {
                         self.process.has_history |= !matches!(body, Body::Notice { .. });
@@ -99,16 +100,17 @@ impl<'a> HeadlessTurn<'a> {
     async fn permit(&mut self, permission: Permission) {
         let spec = &self.process.spec;
         let is_harmless = needs_no_approval(self.files, &spec.cwd, &permission);
-        let Permission { id, tool, input, .. } = permission;
-        match self.approver.rule(&tool, is_harmless, self.sink).await {
+        let Permission { id, tool, input, commands, .. } = permission;
+        let call = Call { tool: &tool, is_harmless, commands: &commands };
+        match self.approver.rule(&call, self.sink).await {
             Ruling::Allow => self.process.answer(&id, true),
             Ruling::Deny => self.process.answer(&id, false),
-            Ruling::Ask => self.approver.ask(id, tool, input, self.sink).await,
+            Ruling::Ask => self.approver.ask(id, &call, input, self.sink).await,
         }
     }
 
-    fn decide(&mut self, decision: Decision) {
-        if let Some(permission) = self.approver.close(&decision) {
+    async fn decide(&mut self, decision: Decision) {
+        if let Some(permission) = self.approver.close(&decision, self.sink).await {
             self.process.answer(&permission, decision.allow);
         }
     }

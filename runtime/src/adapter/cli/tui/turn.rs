@@ -6,7 +6,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::hooks::{HookSupport, Hooks};
 use super::progress::{HookReport, Observation, Phase, Progress, Stop, Verdict};
 use super::terminal::{DRAWN, Terminal, agree};
-use crate::adapter::cli::approver::{Approver, Ruling};
+use crate::adapter::cli::approver::{Approver, Call, Ruling};
 use crate::adapter::{Decision, Sink};
 use crate::agent::tui::{ESCAPE, Hook, Press, submit};
 use crate::agent::view::{self, Dialog};
@@ -54,7 +54,7 @@ impl<'a> TuiTurn<'a> {
             has_drawn: false,
             reported: None,
             asking: Vec::new(),
-            approver: Approver::new(config.approvals),
+            approver: Approver::new(config.approvals, Vec::new()),
             denied: None,
             left_idle: false,
             terminal,
@@ -234,10 +234,11 @@ impl<'a> TuiTurn<'a> {
         let known = dialog.and_then(|dialog| Some((tui.asks_for(&dialog, message)?, dialog)));
         let (tool, dialog) = known.ok_or_else(|| self.terminal.unknown_dialog())?;
         // Edits inside the folder raise no dialog.
-        let allow = match self.approver.rule(&tool, false, sink).await {
+        let call = Call { tool: &tool, is_harmless: false, commands: &[] };
+        let allow = match self.approver.rule(&call, sink).await {
             Ruling::Allow => true,
             Ruling::Deny => false,
-            Ruling::Ask => self.ask(&tool, &dialog, decisions, sink).await?,
+            Ruling::Ask => self.ask(&call, &dialog, decisions, sink).await?,
         };
         // An owner's hook may have answered meanwhile, and the decision is for no other dialog.
         if Dialog::on(&self.terminal.lines).as_ref() != Some(&dialog) {
@@ -259,7 +260,7 @@ impl<'a> TuiTurn<'a> {
 
     async fn ask(
         &mut self,
-        tool: &str,
+        call: &Call<'_>,
         dialog: &Dialog,
         decisions: &mut UnboundedReceiver<Decision>,
         sink: &mut Sink,
@@ -270,15 +271,15 @@ impl<'a> TuiTurn<'a> {
         }
         // With several requests open, only the dialog itself says which one this is.
         let input = match std::mem::take(&mut self.asking).as_slice() {
-            [(name, input)] if name == tool && is_shown(input, dialog) => input.clone(),
+            [(name, input)] if name == call.tool && is_shown(input, dialog) => input.clone(),
             _ => json!({"dialog": dialog.text}),
         };
-        self.approver.ask((), tool.to_owned(), input, sink).await;
+        self.approver.ask((), call, input, sink).await;
         loop {
             tokio::select! {
                 biased;
                 decision = decisions.recv() => match decision {
-                    Some(decision) if self.approver.close(&decision).is_none() => {}
+                    Some(decision) if self.approver.close(&decision, sink).await.is_none() => {}
                     decision => return Ok(decision.is_some_and(|decision| decision.allow)),
                 },
                 stepped = self.step() => stepped?,

@@ -253,6 +253,28 @@ fn a_shared_process_is_freed_by_its_own_run_alone() {
 }
 
 #[test]
+fn a_command_with_one_process_takes_runs_with_permissions_in_turn() {
+    let mut bench = Bench::new(&["a"]);
+    let mut targets = bench.core.nodes["a"].record.targets.clone();
+    (targets[0].abilities.shared_process, targets[0].abilities.conversations) = (true, false);
+    bench.connect_with("a", targets, Capability::ALL.into(), vec![]);
+    let runs = [(); 2].map(|()| bench.ask(Request { allow: vec!["make".into()], ..hi() }).id);
+    assert_eq!(runs.map(|id| bench.run(&id).state), [State::Running, State::Queued]);
+}
+
+#[test]
+fn a_node_that_would_ignore_permissions_gets_no_run_with_them() {
+    let mut bench = Bench::new(&["a"]);
+    let targets = bench.core.nodes["a"].record.targets.clone();
+    bench.connect_with("a", targets, Default::default(), vec![]);
+    let approvals = Some(crate::domain::Approvals::Edits);
+    for request in [Request { allow: vec!["make".into()], ..hi() }, Request { approvals, ..hi() }] {
+        let id = bench.ask(request).id;
+        assert!(bench.run(&id).error.unwrap().message.contains("upgrade iop there"));
+    }
+}
+
+#[test]
 fn only_the_latest_idle_conversations_stay_in_the_core() {
     let mut bench = Bench::new(&["a"]);
     let link = bench.connect("a", vec![]);
