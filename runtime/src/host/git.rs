@@ -29,7 +29,7 @@ pub struct Checkout {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recorded {
     /// The same files on the same base always give the same commit. Files that are still as
-    /// [`Git::reset`] put them give its `start`.
+    /// [`Git::reset`] put them give its `start`, and those of the base give the base's commit.
     pub commit: CommitId,
     /// New or altered files that were left out, as they are over the limits on a change.
     pub too_large: Vec<String>,
@@ -42,7 +42,8 @@ pub trait Git: Send + Sync {
     async fn import(&self, objects: &Path, file: &Path, pack: &Pack) -> Result<(), GitError>;
 
     /// Makes the files those of `start`, which is the base's commit or a checkpoint on it, with the
-    /// base's included files and a new `.git` for the agent. Other ignored files stay.
+    /// base's included files and a new `.git` for the agent. Other ignored files stay, but for agents'
+    /// settings. They count for a checkpoint only once they are both altered and no longer ignored.
     async fn reset(&self, checkout: &Checkout, base: &Base, start: &CommitId) -> Result<(), GitError>;
 
     /// For after a task's `setup`. Puts back the files that it altered or deleted, and names them.

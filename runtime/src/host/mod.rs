@@ -11,7 +11,8 @@ pub use git::{Checkout, Git, GitError, Recorded};
 pub use process::{
     Command, Control, Exit, LineMode, Process, SideChannel, Spawner, TerminalModes, TerminalSize,
 };
-pub use real::guard_main_if_asked;
+pub(crate) use real::plumbing;
+pub use real::{RealGit, guard_main_if_asked};
 
 use std::any::Any;
 use std::io;
@@ -32,6 +33,7 @@ pub struct Host {
     pub spawner: Arc<dyn Spawner>,
     pub files: Arc<dyn Files>,
     pub disk: Arc<dyn Disk>,
+    pub git: Arc<dyn Git>,
 }
 
 /// One moment on both clocks. Deadlines use `mono`, since `wall` can jump.

@@ -2,6 +2,7 @@
 
 mod fake;
 mod files;
+mod git;
 mod incarnation;
 mod log;
 mod machine;

@@ -12,6 +12,7 @@ use iop::config::{
 use iop::host::{Files, Host};
 use iop::node::Activity;
 
+use super::git::FakeGit;
 use super::incarnation::Incarnation;
 use super::machine::Machine;
 use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT};
@@ -43,6 +44,7 @@ fn host_of(program: &Incarnation) -> Host {
         spawner: shared.clone(),
         files: program.drive.files.clone(),
         disk: shared,
+        git: Arc::new(FakeGit(program.clone())),
     }
 }
 

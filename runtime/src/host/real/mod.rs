@@ -1,21 +1,24 @@
 //! The host that iop runs on outside the simulation.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod checkout;
 mod disk;
 mod files;
 mod guard;
 mod net;
 mod orphans;
+pub mod plumbing;
 mod pty;
 mod spawner;
 
+pub use checkout::RealGit;
 pub use guard::guard_main_if_asked;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Clock, Host, Random};
+use super::{Clock, Host, Random, Spawner};
 
 impl Host {
     /// This machine. A program that spawns through it must call [`guard_main_if_asked`] first.
@@ -27,6 +30,7 @@ impl Host {
             random: machine.clone(),
             net: machine.clone(),
             spawner: machine.clone(),
+            git: Arc::new(RealGit::new(&machine.environment())),
             files: machine,
             disk: Arc::new(disk::RealDisk),
         }
