@@ -32,6 +32,8 @@ mod link;
 pub mod node;
 #[doc(hidden)]
 pub mod programs;
+#[doc(hidden)]
+pub mod repository;
 pub mod run;
 mod store;
 mod terminal;
