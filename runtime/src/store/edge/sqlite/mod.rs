@@ -25,8 +25,11 @@ use crate::store::{
     CommitError, Database, Lock, OpenError, Schema, StoreError, execute, format_version, json, select_one,
 };
 
-const MIGRATIONS: &[M] =
-    &[M::up(include_str!("../../migrations/edge-1.sql")), M::up(include_str!("../../migrations/edge-2.sql"))];
+const MIGRATIONS: &[M] = &[
+    M::up(include_str!("../../migrations/edge-1.sql")),
+    M::up(include_str!("../../migrations/edge-2.sql")),
+    M::up(include_str!("../../migrations/edge-3.sql")),
+];
 const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
 
 struct SqliteStore {
