@@ -7,11 +7,11 @@ check:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
 
-# Lint the scripts of CI and of the memory benchmark, and check the latter's types
+# Lint the scripts of CI and of the benchmarks of memory and tasks, and check the latter's types
 lint-scripts:
     shellcheck .ci/* sim/mutants/run tests/compat
-    ruff check --no-cache --line-length 120 tests/bench/memory.py
-    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py
+    ruff check --no-cache --line-length 120 tests/bench/memory.py tests/bench/tasks.py
+    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py tests/bench/tasks.py
 
 # Run the tests whose names hold FILTER, or all
 test *FILTER:
@@ -46,6 +46,6 @@ contract *FILTER:
     tests/clis/install
     tests/clis/contract {{FILTER}}
 
-# Measure iop beside a peer and a bare pipe, how it grows, and its peak memory (needs root)
+# Measure iop beside a peer and a bare pipe, how it grows, its peak memory, and tasks (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}

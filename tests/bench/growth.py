@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rig import Fleet, Json, cpu_s, events, medians, memory_mib, table, timed, wait_for
+from rig import Fleet, Json, cpu_s, events, growth_table, medians, memory_mib, timed, wait_for
 
 Figures = dict[str, float]
 MOCK = {"mock": {"enabled": True}}
 ECHO = {"target": "mock/mock-echo", "prompt": "hello"}
 ROUNDS, IDLE_S = 3, 12
-# Tenfold work may cost ten times as much, and a shared machine's timings swing by half.
-RATIO_MAX = 15
 
 
 def median_ms(action: Callable[[], object]) -> float:
@@ -111,14 +109,9 @@ def compare(binaries: Path) -> bool:
         ("10,000 and 100,000 stored runs", stored_runs, 10_000),
         ("10 and 100 MB of output", output, 10),
     ]
-    rows, holds = [], True
+    measured = []
     for step, measure, size in steps:
         rounds = [(measure(binaries, size), measure(binaries, size * 10)) for _ in range(ROUNDS)]
         small, large = map(medians, zip(*rounds))
-        for index, name in enumerate(small):
-            ratio = large[name] / small[name]
-            holds &= ratio <= RATIO_MAX
-            growth = f"{ratio:.1f}×" + ("" if ratio <= RATIO_MAX else ": MISSED")
-            rows.append([step if index == 0 else "", name, small[name], large[name], growth])
-    table(["Step", "Figure", "Smaller", "Larger", "Growth"], rows)
-    return holds
+        measured.append((step, small, large))
+    return growth_table(measured)

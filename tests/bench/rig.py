@@ -15,6 +15,8 @@ from typing import Any
 Json = dict[str, Any]
 STALL_S = 120
 TOKEN = "bench"
+# Tenfold work may cost ten times as much, and a shared machine's timings swing by half.
+GROWTH_MAX = 15
 now = time.perf_counter
 
 
@@ -64,6 +66,19 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in [head, ["---"] * len(head), *rows]:
         print("| " + " | ".join(map(cell, row)) + " |")
     print(flush=True)
+
+
+def growth_table(steps: Iterable[tuple[str, dict[str, float], dict[str, float]]]) -> bool:
+    """Each step has its figures before and after the work grew tenfold. False if one grew too much."""
+    rows, holds = [], True
+    for step, small, large in steps:
+        for index, name in enumerate(small):
+            ratio = large[name] / small[name]
+            holds &= ratio <= GROWTH_MAX
+            growth = f"{ratio:.1f}×" + ("" if ratio <= GROWTH_MAX else ": MISSED")
+            rows.append([step if index == 0 else "", name, small[name], large[name], growth])
+    table(["Step", "Figure", "Smaller", "Larger", "Growth"], rows)
+    return holds
 
 
 class Fleet:

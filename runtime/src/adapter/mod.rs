@@ -6,7 +6,7 @@ mod provider;
 mod registry;
 mod sink;
 
-pub(crate) use cli::{ConversationTable, ProcessSet, version_in};
+pub(crate) use cli::{ConversationTable, ProcessSet, ScriptOutcome, version_in};
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
 pub(crate) use sink::{Report, Sink};
@@ -59,7 +59,7 @@ pub(crate) struct Job {
     /// The part of the target's name after the slash.
     pub profile: String,
     pub request: Arc<Request>,
-    /// The request's `cwd`, resolved and inside the workspace.
+    /// The request's `cwd`, resolved and inside the workspace; or a folder of a task's checkout.
     pub cwd: PathBuf,
     /// What [`Sink::session`] was last told in this conversation.
     pub resume: Option<String>,

@@ -119,7 +119,7 @@ fn configured(context: &NodeContext, setup: &NodeSetup) -> Adapters {
 fn adapters(context: &NodeContext, setup: &NodeSetup, config: Adapters) -> Vec<Arc<dyn Adapter>> {
     let mut adapters: Vec<Arc<dyn Adapter>> = Vec::new();
     if config.mock {
-        adapters.push(Arc::new(Mock));
+        adapters.push(Arc::new(Mock(context.host.files.clone())));
     }
     adapters.push(Arc::new(Cli::new(context.clone(), setup, config.cli)));
     adapters.push(Arc::new(Provider::new(context.host.clone(), config.provider)));

@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::usage::Window;
-use crate::domain::{Answer, Body, Finish, Outcome, Request, TokenUsage};
+use crate::domain::{Answer, Body, Completion, Finish, Outcome, Request, TokenUsage};
 use crate::limits::UNACKNOWLEDGED_BYTES_MAX;
 
 /// Longer text is sent in pieces, so that no frame holds up a link.
@@ -29,12 +29,21 @@ pub(crate) struct Sink {
     room: Arc<Semaphore>,
     stop: CancellationToken,
     answer: Answer,
+    session: Option<String>,
+    has_shown_work: bool,
 }
 
 impl Sink {
     pub fn new(stop: CancellationToken, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
         let room = Arc::new(Semaphore::new(UNACKNOWLEDGED_BYTES_MAX));
-        Self { report: Box::new(report), room, stop, answer: Answer::default() }
+        Self {
+            report: Box::new(report),
+            room,
+            stop,
+            answer: Answer::default(),
+            session: None,
+            has_shown_work: false,
+        }
     }
 
     pub fn room(&self) -> Arc<Semaphore> {
@@ -63,22 +72,29 @@ impl Sink {
     /// Reports the agent's own id of the run's conversation, which the edge keeps for [`Job::resume`].
     ///
     /// [`Job::resume`]: super::Job::resume
-    pub fn session(&self, id: String) {
+    pub fn session(&mut self, id: String) {
+        self.session = Some(id.clone());
         (self.report)(Report::Session(id));
+    }
+
+    pub fn take_session(&mut self) -> Option<String> {
+        self.session.take()
+    }
+
+    /// See [`Body::shows_work`].
+    pub fn has_shown_work(&self) -> bool {
+        self.has_shown_work
     }
 
     pub fn quota(&self, windows: Vec<Window>) {
         (self.report)(Report::Quota(windows));
     }
 
-    /// Sends the ending. Where the stated answer is not what was streamed, the stream is put right
-    /// first, so that `complete` need not carry the text.
+    /// Sends the ending.
     pub async fn end(mut self, request: &Request, outcome: Outcome) {
+        self.settle(&outcome).await;
         let body = match outcome {
             Ok(completion) => {
-                if let Some(text) = &completion.text {
-                    self.settle_on(text, completion.finish).await;
-                }
                 let usage = completion.usage.unwrap_or_else(|| TokenUsage {
                     input_tokens: request.prompt.split_whitespace().count() as u64,
                     output_tokens: self.answer.completed(completion.finish).split_whitespace().count() as u64,
@@ -94,8 +110,11 @@ impl Sink {
         (self.report)(Report::Event { body, cost: 0 });
     }
 
-    async fn settle_on(&mut self, text: &str, finish: Finish) {
-        if self.answer.completed(finish) == text {
+    /// Where the stated answer is not what was streamed, puts the stream right, so that `complete`
+    /// need not carry the text.
+    pub async fn settle(&mut self, outcome: &Outcome) {
+        let Ok(Completion { text: Some(text), finish, .. }) = outcome else { return };
+        if self.answer.completed(*finish) == text {
             return;
         }
         match text.strip_prefix(self.answer.completed(Finish::Stop)) {
@@ -115,6 +134,7 @@ impl Sink {
             () = self.stop.cancelled() => return,
         }
         self.answer.apply(&body);
+        self.has_shown_work |= body.shows_work();
         (self.report)(Report::Event { body, cost });
     }
 }

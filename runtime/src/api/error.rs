@@ -57,7 +57,7 @@ impl ApiError {
         let status = match failure.kind {
             Invalid | Unsupported => StatusCode::BAD_REQUEST,
             Quota | RateLimited => StatusCode::TOO_MANY_REQUESTS,
-            Auth | Agent | Crashed | Interrupted | Cancelled => StatusCode::BAD_GATEWAY,
+            Auth | Agent | Crashed | Interrupted | Cancelled | Setup | Check => StatusCode::BAD_GATEWAY,
             Overloaded | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Timeout => StatusCode::GATEWAY_TIMEOUT,
         };

@@ -1,19 +1,22 @@
 //! The parts of a request, with refusals that name what is wrong.
 
+use std::time::Duration;
+
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::ApiError;
 use crate::limits::{BODY_BYTES_MAX, MIB};
 
-/// The body as JSON, whatever `Content-Type` says, since `curl -d` calls everything a form.
-pub struct JsonBody<T>(pub T);
+pub struct RawBody(pub Bytes);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+impl<S: Sync> FromRequest<S> for RawBody {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
@@ -23,10 +26,21 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             return Err(too_large());
         }
         match Limited::new(request.into_body(), BODY_BYTES_MAX).collect().await {
-            Ok(body) => parse(&body.to_bytes()).map(Self),
+            Ok(body) => Ok(Self(body.to_bytes())),
             Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
             Err(error) => Err(ApiError::invalid(format!("the body did not arrive whole: {error}"))),
         }
+    }
+}
+
+/// The body as JSON, whatever `Content-Type` says, since `curl -d` calls everything a form.
+pub struct JsonBody<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        parse(&RawBody::from_request(request, state).await?.0).map(Self)
     }
 }
 
@@ -77,6 +91,23 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
             .map_err(|_| ApiError::invalid("the query is malformed"))?;
         let query = axum::extract::Query::try_from_uri(&uri);
         query.map(|query| Self(query.0)).map_err(|rejection| ApiError::invalid(rejection.body_text()))
+    }
+}
+
+/// The query `?wait=SECONDS`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wait {
+    wait: Option<f64>,
+}
+
+impl Wait {
+    /// `None` if the caller does not wait, or the time is up.
+    pub async fn for_at_most<T>(self, ending: impl Future<Output = T>) -> Result<Option<T>, ApiError> {
+        let Some(seconds) = self.wait else { return Ok(None) };
+        let wait = Duration::try_from_secs_f64(seconds)
+            .map_err(|_| ApiError::invalid("`wait` must be a number of seconds, 0 or more"))?;
+        Ok(tokio::time::timeout(wait, ending).await.ok())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The HTTP API: iop's own routes, and those that vendors' clients expect.
 
+mod artifacts;
 mod compatible;
 mod error;
 mod extract;
@@ -10,6 +11,7 @@ mod metrics;
 mod runs;
 mod server;
 mod sse;
+mod tasks;
 
 use std::sync::{Arc, LazyLock};
 
@@ -62,7 +64,8 @@ fn routes() -> Vec<Route> {
     fn route<T: 'static>(method: MethodFilter, path: &'static str, handler: impl Handler<T, Api>) -> Route {
         (method, path, on(method, handler))
     }
-    let (get, post, delete) = (MethodFilter::GET, MethodFilter::POST, MethodFilter::DELETE);
+    let (get, post, put, delete) =
+        (MethodFilter::GET, MethodFilter::POST, MethodFilter::PUT, MethodFilter::DELETE);
     vec![
         route(post, "/v1/runs", runs::submit),
         route(get, "/v1/runs", runs::list),
@@ -70,6 +73,19 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/runs/{id}/events", runs::events),
         route(post, "/v1/runs/{id}/cancel", runs::cancel),
         route(post, "/v1/runs/{id}/approvals/{approval}", runs::approve),
+        route(post, "/v1/tasks", tasks::submit),
+        route(get, "/v1/tasks", tasks::list),
+        route(get, "/v1/tasks/{id}", tasks::show),
+        route(get, "/v1/tasks/{id}/diff", tasks::diff),
+        route(post, "/v1/tasks/{id}/reply", tasks::reply),
+        route(post, "/v1/tasks/{id}/retry", tasks::retry),
+        route(post, "/v1/tasks/{id}/cancel", tasks::cancel),
+        route(post, "/v1/tasks/{id}/drop", tasks::drop),
+        route(post, "/v1/tasks/{id}/applied", tasks::applied),
+        route(put, "/v1/artifacts/{digest}", artifacts::seal),
+        route(put, "/v1/artifacts/{digest}/pieces/{number}", artifacts::put_piece),
+        route(get, "/v1/artifacts/{digest}/pieces/{number}", artifacts::piece),
+        route(get, "/v1/repositories/{id}/packs", artifacts::packs),
         route(get, "/v1/events", feed::follow),
         route(get, "/v1/nodes", fleet::nodes),
         route(post, "/v1/nodes", fleet::add_node),

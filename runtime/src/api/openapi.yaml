@@ -97,6 +97,140 @@ paths:
             application/json:
               schema: {type: object, required: [id, allowed], properties: {id: {type: string}, allowed: {type: boolean}}}
         default: *error
+  /v1/tasks:
+    post:
+      operationId: submitTask
+      summary: Start a task, whose base's packs have been uploaded
+      parameters: [&key {$ref: "#/components/parameters/IdempotencyKey"}]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NewTask"}}}
+      responses:
+        "200":
+          description: The earlier task that the idempotency key names
+          content: &task {application/json: {schema: {$ref: "#/components/schemas/Task"}}}
+        "201": {description: The new task, content: *task}
+        default: *error
+    get:
+      operationId: listTasks
+      summary: List tasks, newest first
+      description: They come with the first KiB of `prompt` and `text`, and no messages, packs, files or check output.
+      parameters:
+        - {name: all, in: query, description: Also those that were applied or dropped, schema: {type: boolean, default: false}}
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 100}}
+        - {name: before, in: query, description: The id of the last task of the page before, schema: {type: integer}}
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tasks]
+                properties: {tasks: {type: array, items: {$ref: "#/components/schemas/Task"}}}
+        default: *error
+  /v1/tasks/{id}:
+    get:
+      operationId: getTask
+      summary: Read a task
+      parameters:
+        - &task-id {name: id, in: path, required: true, schema: {type: integer}}
+        - {name: wait, in: query, description: Seconds to wait until it has no open run, schema: {type: number, minimum: 0}}
+      responses: &the-task
+        "200": {description: The task, content: *task}
+        default: *error
+  /v1/tasks/{id}/diff:
+    get:
+      operationId: getDiff
+      summary: Read a task's change, as a patch that `git apply` takes
+      parameters: [*task-id]
+      responses:
+        "200": {description: "The patch, which is empty if there is no change", content: {text/x-diff: {}}}
+        default: *error
+  /v1/tasks/{id}/reply:
+    post:
+      operationId: replyToTask
+      summary: Go on with a task, now or after its open run
+      parameters: [*task-id, *key]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TaskReply"}}}
+      responses: *the-task
+  /v1/tasks/{id}/retry:
+    post:
+      operationId: retryTask
+      summary: Go on with a task that failed, or was cancelled or dropped, from its last checkpoint
+      parameters: [*task-id, *key]
+      responses: *the-task
+  /v1/tasks/{id}/cancel:
+    post:
+      operationId: cancelTask
+      summary: Cancel a task, which ends once its node has stopped it
+      parameters: [*task-id]
+      responses: *the-task
+  /v1/tasks/{id}/drop:
+    post:
+      operationId: dropTask
+      summary: Set a task aside; an open one gets 409
+      parameters: [*task-id]
+      responses: *the-task
+  /v1/tasks/{id}/applied:
+    post:
+      operationId: markTaskApplied
+      summary: Say that a task's change has been applied, which makes it the base of any reply
+      parameters: [*task-id]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [commit], additionalProperties: false, properties: {commit: {type: string}}}
+      responses: *the-task
+  /v1/artifacts/{digest}:
+    put:
+      operationId: sealArtifact
+      summary: Check an artifact's pieces against its digest, and keep it
+      description: 404 if a piece is missing, so a call before the upload tells whether one is needed.
+      parameters:
+        - &digest {name: digest, in: path, required: true, description: "Its SHA-256, in hex", schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [bytes], additionalProperties: false, properties: {bytes: {type: integer}}}
+      responses:
+        "204": {description: The edge has it}
+        default: *error
+  /v1/artifacts/{digest}/pieces/{number}:
+    put:
+      operationId: putPiece
+      summary: Upload 1 MiB of an artifact, or the rest of it
+      parameters: [*digest, &number {name: number, in: path, required: true, schema: {type: integer, minimum: 0}}]
+      requestBody: {required: true, content: {application/octet-stream: {}}}
+      responses:
+        "204": {description: It is stored}
+        default: *error
+    get:
+      operationId: getPiece
+      summary: Read a piece of an artifact
+      parameters: [*digest, *number]
+      responses:
+        "200": {description: The piece, content: {application/octet-stream: {}}}
+        default: *error
+  /v1/repositories/{id}/packs:
+    get:
+      operationId: getPacks
+      summary: Read the chain of packs of a repository's newest task, so as to upload only what is new
+      parameters: [*id]
+      responses:
+        "200":
+          description: The chain, which is empty for an unknown repository
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [packs]
+                properties: {packs: {type: array, items: {$ref: "#/components/schemas/Pack"}}}
+        default: *error
   /v1/events:
     get:
       operationId: getChanges
@@ -305,6 +439,7 @@ components:
         served_by: {type: string, description: The target of its latest attempt}
         agentic: {type: boolean}
         conversation: {type: [string, "null"]}
+        task: {type: integer, description: The task that it works on}
         prompt: {type: string}
         text: {type: string, description: "The final answer, or the text so far"}
         finish: {enum: [stop, length, tool_calls, null]}
@@ -320,7 +455,7 @@ components:
       required: [kind, message]
       properties:
         kind: &kind
-          enum: [invalid, unsupported, quota, rate_limited, auth, agent, crashed, interrupted, cancelled, overloaded, unavailable, timeout]
+          enum: [invalid, unsupported, quota, rate_limited, auth, agent, crashed, interrupted, cancelled, overloaded, unavailable, timeout, setup, check]
         message: {type: string}
         resets_at: *time
         code: &code {enum: [context_overflow, not_started]}
@@ -366,6 +501,13 @@ components:
           properties: {type: {const: approval_result}, id: {type: string}, allowed: {type: boolean}}
         - required: [message]
           properties: {type: {const: notice}, message: {type: string}, denial: {$ref: "#/components/schemas/Denial"}}
+        - required: [phase]
+          properties: {type: {const: phase}, phase: {enum: [fetch, checkout, setup, agent, check]}}
+        - $ref: "#/components/schemas/DiffStat"
+          required: [commit]
+          properties: {type: {const: checkpoint}, commit: {type: string}}
+        - $ref: "#/components/schemas/Check"
+          properties: {type: {const: check}}
         - required: [text, finish, usage]
           properties:
             type: {const: complete}
@@ -388,6 +530,8 @@ components:
             run: {type: string}
             state: {enum: [queued, running, complete, failed, cancelled]}
             node: {type: [string, "null"]}
+        - required: [task, state]
+          properties: {type: {const: task}, task: {type: integer}, state: {$ref: "#/components/schemas/TaskState"}}
         - required: [run, id, state]
           properties: {type: {const: approval}, run: {type: string}, id: {type: string}, state: {enum: [open, allowed, denied]}}
         - required: [node, state]
@@ -399,6 +543,130 @@ components:
             target: {type: string}
             windows: {type: array, items: {$ref: "#/components/schemas/Window"}}
             spent_until: *optional-time
+    NewTask:
+      type: object
+      required: [prompt, repository, base, targets]
+      additionalProperties: false
+      properties:
+        prompt: {type: string}
+        repository: {type: string, description: 32 hex digits that the client chose for it}
+        repository_name: {type: string}
+        base: &base {$ref: "#/components/schemas/Base"}
+        targets: {type: array, items: {type: string}, minItems: 1, maxItems: 1}
+        settings: &settings {$ref: "#/components/schemas/TaskSettings"}
+    TaskSettings:
+      type: object
+      additionalProperties: false
+      properties:
+        folder: {type: string, description: Where in the repository the agent starts}
+        setup: &optional-text {type: [string, "null"]}
+        check: *optional-text
+        rounds: {type: integer, minimum: 1, maximum: 20, default: 3}
+        allow: &texts {type: array, items: {type: string}}
+        approvals: {enum: [edits, ask, allow, null]}
+        node: *optional-text
+        timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800, description: For each run}
+        fresh: {type: boolean, default: false}
+    TaskReply:
+      type: object
+      additionalProperties: false
+      properties:
+        prompt: {type: string, description: It may be left out with a `rebase`}
+        targets: {type: array, items: {type: string}, maxItems: 1}
+        rebase:
+          type: [object, "null"]
+          description: The change, which the client has moved onto another base, and uploaded
+          required: [base, conflicts]
+          properties:
+            from: {type: [string, "null"], description: The checkpoint that was moved}
+            base: *base
+            change: &optional-checkpoint {oneOf: [$ref: "#/components/schemas/Checkpoint", type: "null"]}
+            conflicts: *texts
+    TaskState: {enum: [queued, running, ready, unchanged, failed, cancelled, applied, dropped]}
+    Task:
+      type: object
+      required: [id, state, prompt, repository, base, targets, runs, text, change, check, error, waiting_for, denials, usage, created_at, ended_at]
+      properties:
+        id: {type: integer}
+        state: {$ref: "#/components/schemas/TaskState"}
+        prompt: {type: string}
+        repository: {type: string}
+        repository_name: {type: string}
+        base: *base
+        targets: *texts
+        settings: *settings
+        runs: *texts
+        round: {type: integer, description: The runs since the owner last spoke}
+        node: *optional-text
+        served_by: *optional-text
+        text: {type: string, description: What the agent said last}
+        messages: &messages
+          type: array
+          items:
+            type: object
+            required: [role, text]
+            properties: {role: {enum: [user, assistant]}, text: {type: string}, key: {type: string}}
+        replies: *messages
+        change: *optional-checkpoint
+        check: {oneOf: [$ref: "#/components/schemas/Check", type: "null"]}
+        conflicts: *texts
+        applied: {type: [string, "null"], description: The checkpoint that was applied last}
+        late:
+          type: array
+          description: Checkpoints of runs that the edge had given up
+          items:
+            type: object
+            required: [run, node, checkpoint]
+            properties: {run: {type: string}, node: {type: string}, checkpoint: {$ref: "#/components/schemas/Checkpoint"}}
+        error: {oneOf: [$ref: "#/components/schemas/Failure", type: "null"]}
+        waiting_for: *optional-text
+        denials: {type: array, items: {$ref: "#/components/schemas/Denial"}}
+        usage: {$ref: "#/components/schemas/Tokens"}
+        created_at: *time
+        ended_at: *optional-time
+    Base:
+      type: object
+      required: [commit, packs]
+      properties:
+        commit: {type: string}
+        head: {type: [string, "null"], description: The owner's own commit under it}
+        branch: *optional-text
+        included: {type: [string, "null"], description: A commit of the files that `.worktreeinclude` names}
+        packs: {type: array, items: {$ref: "#/components/schemas/Pack"}}
+    Pack:
+      type: object
+      required: [artifact, tips]
+      properties: {artifact: &artifact {$ref: "#/components/schemas/Artifact"}, tips: *texts, shallow: *texts}
+    Artifact:
+      type: object
+      required: [digest, bytes]
+      properties: {digest: {type: string}, bytes: {type: integer}}
+    Checkpoint:
+      $ref: "#/components/schemas/DiffStat"
+      required: [commit, pack, patch]
+      properties: {commit: {type: string}, pack: *artifact, patch: *artifact}
+    DiffStat:
+      type: object
+      required: [files, files_changed, added, removed]
+      properties:
+        files:
+          type: array
+          description: The first 1000, or in an event the first 20
+          items:
+            type: object
+            required: [path, added, removed]
+            properties: {path: {type: string}, added: {type: integer}, removed: {type: integer}}
+        files_changed: {type: integer}
+        added: {type: integer}
+        removed: {type: integer}
+    Check:
+      type: object
+      required: [command, commit, passed, output]
+      properties:
+        command: {type: string}
+        commit: {type: string, description: The checkpoint that it ran on}
+        passed: {type: boolean}
+        output: {type: string, description: The end of what it printed}
     Node:
       type: object
       required: [alias, online, version, running, targets]

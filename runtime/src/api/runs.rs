@@ -1,7 +1,5 @@
 //! `/v1/runs` and the routes under it.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -9,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 
-use super::extract::{self, JsonBody, Path, Query};
+use super::extract::{self, JsonBody, Path, Query, Wait};
 use super::sse::{self, Batch, Cursor};
 use super::{Api, ApiError, json, run_header};
 use crate::domain::bodies::{Decided, Decision, NewRun, Runs};
@@ -65,25 +63,15 @@ pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Re
     Ok(json::response(items.chain(json::piece("]}")).boxed()))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Wait {
-    wait: Option<f64>,
-}
-
 pub async fn show(
     State(api): State<Api>,
     Path(id): Path<RunId>,
-    Query(query): Query<Wait>,
+    Query(wait): Query<Wait>,
 ) -> Result<Response, ApiError> {
-    if let Some(seconds) = query.wait {
-        let wait = Duration::try_from_secs_f64(seconds)
-            .map_err(|_| ApiError::invalid("`wait` must be a number of seconds, 0 or more"))?;
-        if let Ok(ended) = tokio::time::timeout(wait, api.edge.ended(&id)).await {
-            return Ok(run_response(&api, ended?));
-        }
+    match wait.for_at_most(api.edge.ended(&id)).await? {
+        Some(ended) => Ok(run_response(&api, ended?)),
+        None => Ok(run_response(&api, api.edge.run(&id).await?)),
     }
-    Ok(run_response(&api, api.edge.run(&id).await?))
 }
 
 pub async fn events(

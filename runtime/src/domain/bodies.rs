@@ -1,5 +1,6 @@
 //! The bodies of iop's own routes, which the server and the command line share.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::usage::AccountUsage;
@@ -7,6 +8,7 @@ use super::{
     Approvals, Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run, Task,
     TaskSettings,
 };
+use super::{TaskId, TaskState, TokenUsage};
 
 /// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,6 +68,40 @@ pub struct NewTask {
     pub targets: Vec<String>,
     #[serde(default)]
     pub settings: TaskSettings,
+}
+
+impl NewTask {
+    pub(crate) fn into_task(self, id: TaskId, created_at: Timestamp) -> Task {
+        let Self { prompt, repository, repository_name, base, targets, settings } = self;
+        Task {
+            id,
+            state: TaskState::Queued,
+            prompt,
+            repository,
+            repository_name,
+            base,
+            targets,
+            settings,
+            runs: Vec::new(),
+            round: 0,
+            node: None,
+            served_by: None,
+            text: String::new(),
+            messages: Vec::new(),
+            replies: Vec::new(),
+            change: None,
+            check: None,
+            conflicts: Vec::new(),
+            applied: None,
+            late: Vec::new(),
+            error: None,
+            waiting_for: None,
+            denials: Vec::new(),
+            usage: TokenUsage::default(),
+            created_at,
+            ended_at: None,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::usage::Window;
-use super::{RunId, State};
+use super::{RunId, State, TaskId, TaskState};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -23,6 +23,11 @@ pub enum News {
         run: RunId,
         state: State,
         node: Option<String>,
+    },
+    /// A task was accepted, or has a new state.
+    Task {
+        task: TaskId,
+        state: TaskState,
     },
     /// An agent asks for permission, or was given its answer.
     Approval {
@@ -65,6 +70,7 @@ impl News {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Run { .. } => "run",
+            Self::Task { .. } => "task",
             Self::Approval { .. } => "approval",
             Self::Node { .. } => "node",
             Self::Quota { .. } => "quota",

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Denial, ErrorKind, Failure, RunId, State};
+use super::{CheckResult, CommitId, Denial, DiffStat, ErrorKind, Failure, RunId, State, TaskPhase};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -60,6 +60,17 @@ pub enum Body {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         denial: Option<Denial>,
     },
+    /// This and the next two come only in a task's runs.
+    Phase {
+        phase: TaskPhase,
+    },
+    /// The edge has stored the task's files. It lists only the first few.
+    Checkpoint {
+        commit: CommitId,
+        #[serde(flatten)]
+        stat: DiffStat,
+    },
+    Check(CheckResult),
     /// `text` is always what [`Answer`](super::Answer) makes of the events before it.
     Complete {
         text: String,
@@ -80,6 +91,11 @@ impl Body {
 
     pub fn is_ending(&self) -> bool {
         matches!(self, Self::Complete { .. } | Self::Error(_))
+    }
+
+    /// Whether it shows that the agent has had its prompt, and may have acted.
+    pub(crate) fn shows_work(&self) -> bool {
+        !matches!(self, Self::Start | Self::Notice { .. } | Self::Reset | Self::Phase { .. })
     }
 
     /// The state of a run whose latest event this is.
@@ -104,6 +120,9 @@ impl Body {
             Self::Approval { .. } => "approval",
             Self::ApprovalResult { .. } => "approval_result",
             Self::Notice { .. } => "notice",
+            Self::Phase { .. } => "phase",
+            Self::Checkpoint { .. } => "checkpoint",
+            Self::Check(_) => "check",
             Self::Complete { .. } => "complete",
             Self::Error(_) => "error",
         }
@@ -114,7 +133,9 @@ impl Body {
         const OVERHEAD: usize = 32;
         OVERHEAD
             + match self {
-                Self::Start | Self::Reset => 0,
+                Self::Start | Self::Reset | Self::Phase { .. } => 0,
+                Self::Checkpoint { stat, .. } => stat.files.iter().map(|file| file.path.len()).sum(),
+                Self::Check(check) => check.command.len() + check.output.len(),
                 Self::Delta { text } | Self::Thinking { text } | Self::Complete { text, .. } => text.len(),
                 Self::ToolCall { id, name, input, provider_state, caller: _ } => {
                     id.len()
@@ -171,6 +192,14 @@ pub struct TokenUsage {
 impl TokenUsage {
     pub fn counted(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, estimated: false }
+    }
+
+    pub(crate) fn plus(self, more: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(more.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(more.output_tokens),
+            estimated: self.estimated || more.estimated,
+        }
     }
 }
 

@@ -26,6 +26,10 @@ pub enum ErrorKind {
     /// No node can take the run.
     Unavailable,
     Timeout,
+    /// A task's checkout could not be made ready, or its `setup` failed.
+    Setup,
+    /// A task's check did not pass in its rounds. No run ends like this.
+    Check,
     /// Any other failure that the CLI reports, and any kind that a newer peer names.
     #[serde(other)]
     Agent,

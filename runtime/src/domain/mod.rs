@@ -13,6 +13,8 @@ mod json;
 mod needs;
 mod repository;
 mod request;
+#[cfg(test)]
+pub(crate) mod samples;
 mod target;
 mod task;
 pub mod usage;
@@ -40,6 +42,14 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct RunId(pub String);
 
+impl RunId {
+    /// Ids begin with the time, so that a store's indexes grow at their ends.
+    pub(crate) fn new(at: Timestamp, random: &[u8; 10]) -> Self {
+        let milliseconds = at.as_millisecond().try_into().unwrap_or(0);
+        Self(uuid::Builder::from_unix_timestamp_millis(milliseconds, random).into_uuid().to_string())
+    }
+}
+
 impl std::fmt::Display for RunId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&self.0)
@@ -47,7 +57,7 @@ impl std::fmt::Display for RunId {
 }
 
 /// One try at a run, on one node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AttemptId {
     pub run: RunId,
     pub number: u32,
@@ -101,6 +111,8 @@ pub struct Run {
     pub served_by: Option<String>,
     pub agentic: bool,
     pub conversation: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskId>,
     pub prompt: String,
     /// The final answer; until there is one, or after a failure, the text so far.
     pub text: String,
@@ -126,6 +138,7 @@ impl Run {
             served_by: None,
             agentic: request.agentic,
             conversation: request.conversation.clone(),
+            task: request.work.as_ref().map(|work| work.task),
             prompt: request.prompt.clone(),
             text: String::new(),
             finish: None,

@@ -13,6 +13,7 @@ pub struct Needs {
     tool_choice: bool,
     response_schema: bool,
     images: bool,
+    checkout: bool,
     /// See [`Request::is_plain`].
     pub plain: bool,
     /// A node that lacks one of these would ignore a field of the request.
@@ -36,6 +37,7 @@ impl Request {
             functions,
             tool_choice,
             response_schema,
+            work,
             history: _,
             target: _,
             prompt: _,
@@ -62,8 +64,14 @@ impl Request {
             tool_choice: *tool_choice != ToolChoice::Auto,
             response_schema: response_schema.is_some(),
             images: self.parts().any(|part| matches!(part, Part::Image { .. })),
+            checkout: work.is_some(),
             plain: self.is_plain(),
-            capabilities: self.parts().filter_map(capability).chain(permissions).collect(),
+            capabilities: self
+                .parts()
+                .filter_map(capability)
+                .chain(permissions)
+                .chain(work.as_ref().map(|_| Capability::Tasks))
+                .collect(),
         }
     }
 }
@@ -81,6 +89,7 @@ impl Target {
             tool_choice,
             response_schema,
             images,
+            checkout,
             plain: _,
             capabilities: _,
         } = *needs;
@@ -106,6 +115,12 @@ impl Target {
             )
         } else if images && !can.model_api {
             ("messages", "cannot be given images in `messages`", "send text, or use a provider profile")
+        } else if checkout && (can.model_api || can.shared_process && !can.conversations) {
+            (
+                "targets",
+                "cannot do a task, since it cannot be given a folder to work in",
+                "use an agent, or a command that is not `persistent`",
+            )
         } else {
             return Ok(());
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approvals, RawJson};
+use super::{Approvals, RawJson, Work};
 use crate::limits::TIMEOUT_SEC_DEFAULT;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct Request {
     /// In place of the profile's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approvals: Option<Approvals>,
+    /// Present in a task's runs, which only the edge makes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<Box<Work>>,
 }
 
 impl Default for Request {
@@ -64,6 +67,7 @@ impl Default for Request {
             fail_fast: false,
             allow: Vec::new(),
             approvals: None,
+            work: None,
         }
     }
 }
@@ -84,6 +88,7 @@ impl Request {
             && self.conversation.is_none()
             && self.history.is_empty()
             && self.functions.is_empty()
+            && self.work.is_none()
             && !self.sets_permissions()
     }
 
@@ -121,6 +126,7 @@ impl Request {
             [&self.prompt].into_iter().chain(&self.system).chain(&self.cwd).chain(&self.sampling.stop);
         texts
             .chain(&self.allow)
+            .chain(self.work.iter().flat_map(|work| &work.brief))
             .map(String::len)
             .chain(parts)
             .chain(functions)

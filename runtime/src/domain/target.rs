@@ -82,11 +82,13 @@ pub enum Capability {
     CompareFolders,
     /// A request's `allow` and `approvals`.
     Permissions,
+    /// A request's `work`.
+    Tasks,
 }
 
 impl Capability {
     /// Those of this build.
-    pub const ALL: [Self; 3] = [Self::ProviderState, Self::CompareFolders, Self::Permissions];
+    pub const ALL: [Self; 4] = [Self::ProviderState, Self::CompareFolders, Self::Permissions, Self::Tasks];
 }
 
 /// What an agent may do without its owner.

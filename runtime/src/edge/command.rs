@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use tokio::sync::oneshot;
 
 use super::Refusal;
-use super::core::{Submission, UsageQuery};
+use super::core::{LinkId, Submission, TaskAction, TaskSubmission, UsageQuery};
 use crate::config::Secret;
 use crate::domain::usage::AccountUsage;
-use crate::domain::{NodeStatus, Run, RunId, State};
-use crate::store::edge::{Abridged, AccountId, Lookup};
+use crate::domain::{NodeStatus, Run, RunId, State, Task, TaskId};
+use crate::store::edge::{Abridged, AccountId, Lookup, Upload};
+use crate::wire::Delivery;
 
 /// On whose word a command is carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub enum Caller {
     Console,
     /// A client that has shown the API's token.
     Api,
+    /// A node, on a link that was welcomed.
+    Node,
 }
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -66,6 +69,25 @@ pub enum Command {
         node: Option<String>,
         reply: Reply<String>,
     },
+    /// The reply also says whether the task is new.
+    SubmitTask {
+        submission: Box<TaskSubmission>,
+        reply: Reply<(Task, bool)>,
+    },
+    ActOnTask {
+        task: TaskId,
+        action: TaskAction,
+        reply: Reply<Task>,
+    },
+    Upload {
+        upload: Upload,
+        reply: Reply<()>,
+    },
+    Deliver {
+        link: LinkId,
+        delivery: Box<Delivery>,
+        reply: Reply<()>,
+    },
 }
 
 pub struct Accepted {
@@ -89,6 +111,10 @@ impl Command {
             Self::Probe { .. } => "probe",
             Self::CompareFolder { .. } => "compare folder",
             Self::ResolveTarget { .. } => "resolve target",
+            Self::SubmitTask { .. } => "submit task",
+            Self::ActOnTask { .. } => "act on task",
+            Self::Upload { .. } => "upload",
+            Self::Deliver { .. } => "deliver",
         }
     }
 
@@ -102,6 +128,18 @@ impl Command {
             Self::CompareFolder { conversation, .. } => {
                 lookup.conversations.insert(conversation.clone());
             }
+            Self::SubmitTask { submission, .. } => {
+                lookup.task_keys.extend(submission.key.clone());
+                lookup.artifacts.extend(submission.new.base.packs.iter().map(|pack| pack.artifact.clone()));
+            }
+            Self::ActOnTask { task, action, .. } => {
+                lookup.tasks.insert(*task);
+                lookup.artifacts.extend(action.artifacts().into_iter().cloned());
+            }
+            Self::Deliver { delivery, .. } => {
+                lookup.tasks.insert(delivery.task);
+                lookup.artifacts.extend(delivery.checkpoint.artifacts().map(Clone::clone));
+            }
             _ => {}
         }
     }
@@ -111,7 +149,12 @@ impl Command {
             Self::Submit { reply, .. } => answer(reply, Err(refusal)),
             Self::Cancel { reply, .. } => answer(reply, Err(refusal)),
             Self::Approve { reply, .. } | Self::CompareFolder { reply, .. } => answer(reply, Err(refusal)),
-            Self::AddNode { reply, .. } | Self::RemoveNode { reply, .. } => answer(reply, Err(refusal)),
+            Self::AddNode { reply, .. }
+            | Self::RemoveNode { reply, .. }
+            | Self::Upload { reply, .. }
+            | Self::Deliver { reply, .. } => answer(reply, Err(refusal)),
+            Self::SubmitTask { reply, .. } => answer(reply, Err(refusal)),
+            Self::ActOnTask { reply, .. } => answer(reply, Err(refusal)),
             Self::Probe { reply, .. } => answer(reply, Err(refusal)),
             Self::ResolveTarget { reply, .. } => answer(reply, Err(refusal)),
         }
@@ -135,6 +178,11 @@ pub enum Query {
     Runs {
         ids: Vec<RunId>,
         reply: Reply<Vec<Option<Abridged<Run>>>>,
+    },
+    /// Each of the tasks, if it is open.
+    Tasks {
+        ids: Vec<TaskId>,
+        reply: Reply<Vec<Option<Task>>>,
     },
     Nodes {
         reply: Reply<Vec<NodeStatus>>,

@@ -27,6 +27,8 @@ use crate::wire::{FromEdge, FromNode, Hello};
 const BATCH_MAX: usize = 256;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long an artifact is kept for a task that is yet to name it.
+const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
 
 pub type Mailbox = mpsc::Sender<Message>;
 
@@ -62,7 +64,7 @@ pub struct Driver {
     links: BTreeMap<LinkId, mpsc::UnboundedSender<FromEdge>>,
     waiters: BTreeMap<Question, Vec<oneshot::Sender<bool>>>,
     stats: Stats,
-    prune_at: Option<Instant>,
+    prune_at: Instant,
     live_runs: LiveRuns,
     last_change: watch::Sender<u64>,
     store_failure: watch::Sender<Option<String>>,
@@ -85,7 +87,7 @@ impl Driver {
             last_change: watch::Sender::new(snapshot.last_change),
             live_runs: LiveRuns::new(&snapshot),
             core: Core::restore(now, &config, snapshot),
-            prune_at: config.keep_runs.map(|_| now.mono),
+            prune_at: now.mono,
             links: BTreeMap::new(),
             waiters: BTreeMap::new(),
             stats: Stats::default(),
@@ -123,7 +125,7 @@ impl Driver {
 
     /// Waits for messages or a timer. The core is now just what is stored, so queries may see it.
     async fn receive(&mut self, batch: &mut Vec<Message>, retry_at: Option<Instant>) {
-        let wake_at = [self.core.wake_at(), self.prune_at, retry_at].into_iter().flatten().min();
+        let wake_at = [self.core.wake_at(), Some(self.prune_at), retry_at].into_iter().flatten().min();
         // Those that wait go first, since a busy edge always has messages.
         for _ in 0..self.queries.len() {
             if let Ok(query) = self.queries.try_recv() {
@@ -178,6 +180,7 @@ impl Driver {
             }
         }
         lookup.conversations.retain(|name| !self.core.knows_conversation(name));
+        lookup.tasks.retain(|id| !self.core.knows_task(*id));
         if lookup == Lookup::default() {
             return Found::default();
         }
@@ -226,6 +229,19 @@ impl Driver {
             Command::ResolveTarget { name, node, reply } => {
                 Box::new((reply, core.full_target_name(&name, node.as_deref())))
             }
+            Command::SubmitTask { submission, reply } => {
+                Box::new((reply, core.submit_task(now, *submission, found)))
+            }
+            Command::ActOnTask { task, action, reply } => {
+                Box::new((reply, core.act_on_task(now, task, action, found)))
+            }
+            Command::Upload { upload, reply } => {
+                core.upload(now, upload);
+                Box::new((reply, Ok(())))
+            }
+            Command::Deliver { link, delivery, reply } => {
+                Box::new((reply, core.deliver(now, link, *delivery, found)))
+            }
             Command::Probe { query, reply } => {
                 let accounts = core.probe(now, &query).map(|accounts| {
                     let awaited = accounts.into_iter().map(|(id, is_probed)| {
@@ -261,6 +277,9 @@ impl Driver {
         match query {
             Query::Runs { ids, reply } => {
                 answer(reply, Ok(ids.iter().map(|id| core.view(now, id)).collect()))
+            }
+            Query::Tasks { ids, reply } => {
+                answer(reply, Ok(ids.into_iter().map(|id| core.view_task(now, id)).collect()));
             }
             Query::Nodes { reply } => answer(reply, Ok(core.nodes(now))),
             Query::Usage { accounts, reply } => {
@@ -368,6 +387,7 @@ impl Driver {
                 () = &mut delay => return,
                 Some(query) = self.queries.recv() => match (query, unreadable) {
                     (Query::Runs { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
+                    (Query::Tasks { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
                     (query, _) => self.serve(query),
                 },
                 Some(message) = self.messages.recv(), if unreadable.is_some() => {
@@ -391,17 +411,26 @@ impl Driver {
 
     async fn prune_if_due(&mut self) {
         let now = self.host.clock.now();
-        let (Some(keep), Some(due)) = (self.config.keep_runs, self.prune_at) else { return };
-        if due > now.mono {
+        if self.prune_at > now.mono {
             return;
         }
-        let cutoff = now.wall.checked_sub(keep).unwrap_or(jiff::Timestamp::MIN);
+        let pruned = self.prune(now).await;
+        if !pruned.inspect_err(|error| warn!("cannot delete old runs or artifacts: {error}")).unwrap_or(false)
+        {
+            self.prune_at = now.mono + PRUNE_INTERVAL;
+        }
+    }
+
+    /// Deletes a little, and says whether there may be more.
+    async fn prune(&mut self, now: Now) -> Result<bool, CommitError> {
+        let ago = |time| now.wall.checked_sub(time).unwrap_or(jiff::Timestamp::MIN);
+        if self.store.prune_artifacts(ago(UPLOAD_GRACE)).await? {
+            return Ok(true);
+        }
+        let Some(keep) = self.config.keep_runs else { return Ok(false) };
         // The core must not know one that the store has deleted.
         self.core.forget_idle_conversations(0);
-        let pruned = self.store.prune(cutoff).await;
-        if !pruned.inspect_err(|error| warn!("cannot delete old runs: {error}")).unwrap_or(false) {
-            self.prune_at = Some(now.mono + PRUNE_INTERVAL);
-        }
+        self.store.prune(ago(keep)).await
     }
 }
 

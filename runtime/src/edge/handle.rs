@@ -234,14 +234,26 @@ impl Edge {
         self.query(|reply| Query::Stats { reply }).await
     }
 
-    async fn command<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Refusal> {
-        let (reply, result) = oneshot::channel();
-        let message = Message::Command(self.1, command(reply));
-        self.0.driver.mailbox.send(message).await.map_err(|_| Refusal::stopping())?;
-        result.await.map_err(|_| Refusal::stopping())?
+    pub(super) fn history(&self) -> &dyn History {
+        self.0.history.as_ref()
     }
 
-    async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> Result<T, Refusal> {
+    pub(super) async fn command<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Refusal> {
+        self.send_command(command).await.await
+    }
+
+    /// Returns once the driver has the command, with a future of its result.
+    pub(super) async fn send_command<T, F: FnOnce(Reply<T>) -> Command>(
+        &self,
+        command: F,
+    ) -> impl Future<Output = Result<T, Refusal>> + use<T, F> {
+        let (reply, result) = oneshot::channel();
+        // A command that cannot be sent is dropped with its reply.
+        self.0.driver.mailbox.send(Message::Command(self.1, command(reply))).await.ok();
+        async { result.await.map_err(|_| Refusal::stopping())? }
+    }
+
+    pub(super) async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> Result<T, Refusal> {
         let (reply, result) = oneshot::channel();
         self.0.driver.queries.send(query(reply)).await.map_err(|_| Refusal::stopping())?;
         result.await.map_err(|_| Refusal::stopping())?
@@ -254,13 +266,11 @@ impl Edge {
         }
     }
 
-    /// Ids begin with the time, so that the store's indexes grow at their ends.
-    fn new_id(&self) -> RunId {
+    pub(super) fn new_id(&self) -> RunId {
         let Host { clock, random, .. } = &self.0.host;
         let mut bytes = [0; 10];
         random.fill(&mut bytes);
-        let milliseconds = clock.wall().as_millisecond().try_into().unwrap_or(0);
-        RunId(uuid::Builder::from_unix_timestamp_millis(milliseconds, &bytes).into_uuid().to_string())
+        RunId::new(clock.wall(), &bytes)
     }
 }
 

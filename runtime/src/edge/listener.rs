@@ -5,6 +5,8 @@ use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tracing::debug;
 
+use super::Edge;
+use super::calls::Calls;
 use super::core::LinkId;
 use super::driver::{Mailbox, Message};
 use crate::host::{Connection, Listener};
@@ -14,7 +16,7 @@ use crate::unauthenticated::{Ticket, Unauthenticated};
 use crate::wire::{FromEdge, FromNode};
 
 /// Returns when the driver has stopped.
-pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mailbox: Mailbox) {
+pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mailbox: Mailbox, edge: Edge) {
     let unauthenticated = Unauthenticated::new(listener.descriptors_max());
     for id in (0..).map(LinkId) {
         let connection = tokio::select! {
@@ -23,12 +25,13 @@ pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mail
             connection = listener.accept() => connection,
         };
         let (ticket, acceptor, mailbox) = (unauthenticated.admit(), acceptor.clone(), mailbox.clone());
+        let edge = edge.clone();
         tokio::spawn(async move {
             // The driver hears of a link's end only if it has heard its hello.
             let mut introduced = false;
             tokio::select! {
                 biased;
-                ended = serve(id, connection, acceptor, &ticket, &mailbox, &mut introduced) => {
+                ended = serve(id, connection, acceptor, &ticket, &mailbox, &edge, &mut introduced) => {
                     if let Err(error) = ended {
                         debug!("link {} ended: {error}", id.0);
                     }
@@ -48,6 +51,7 @@ async fn serve(
     acceptor: TlsAcceptor,
     ticket: &Ticket,
     mailbox: &Mailbox,
+    edge: &Edge,
     introduced: &mut bool,
 ) -> Result<(), LinkError> {
     // The first byte tells TLS from the plain frames that an older node sends on loopback.
@@ -68,6 +72,7 @@ async fn serve(
         drop(outbox);
         return link.send_and_close(frames).await;
     }
+    let calls = &Calls::new(edge, id, &outbox);
     let (verdict, welcomed) = tokio::sync::oneshot::channel();
     *introduced = mailbox.send(Message::Hello { link: id, hello, loopback, outbox, verdict }).await.is_ok();
     if welcomed.await != Ok(true) {
@@ -75,7 +80,10 @@ async fn serve(
     }
     ticket.authenticate();
     link.carry(frames, |frame| async move {
-        mailbox.send(Message::Frame(id, frame)).await.ok();
+        match frame {
+            FromNode::Call { id, call } => calls.serve(id, call).await,
+            frame => _ = mailbox.send(Message::Frame(id, frame)).await,
+        }
     })
     .await
 }

@@ -1,5 +1,7 @@
 //! The edge: it accepts runs, picks a node for each, and keeps every event.
 
+mod artifacts;
+mod calls;
 mod command;
 mod core;
 mod driver;
@@ -8,9 +10,10 @@ mod listener;
 mod live;
 mod readers;
 mod refusal;
+mod tasks;
 
-pub use self::core::UsageQuery;
-pub use crate::store::edge::{Abridged, RunsQuery, TextSpan};
+pub use self::core::{TaskAction, UsageQuery};
+pub use crate::store::edge::{Abridged, RunsQuery, TasksQuery, TextSpan};
 pub use command::{Caller, Stats};
 pub use handle::{Edge, Submitted};
 pub use readers::{Changes, Events, TextReader};
@@ -62,7 +65,7 @@ pub async fn start(host: Host, config: &EdgeConfig, shutdown: CancellationToken)
         advertised: config.advertise.clone().unwrap_or_else(|| reachable(address)),
         pin,
     });
-    tokio::spawn(listener::accept(listener, acceptor, mailbox));
+    tokio::spawn(listener::accept(listener, acceptor, mailbox, edge.clone()));
     tokio::spawn(driver.run(shutdown));
     Ok(edge)
 }

@@ -1,6 +1,6 @@
 //! Why the edge did not do what a client asked.
 
-use crate::domain::{RunId, Unsupported};
+use crate::domain::{RunId, TaskId, Unsupported};
 use crate::store::{CommitError, StoreError};
 
 /// As text it is the cause, then the advice.
@@ -18,7 +18,7 @@ pub struct Refusal {
 pub enum RefusalKind {
     Invalid,
     Unsupported,
-    /// An unknown run, target, node or approval.
+    /// An unknown run, task, artifact, target, node or approval.
     NotFound,
     /// An approval that has its answer, an alias in use, an idempotency key of another request.
     Conflict,
@@ -52,6 +52,10 @@ impl Refusal {
 
     pub(super) fn no_run(id: &RunId) -> Self {
         RefusalKind::NotFound.because(format!("there is no run `{id:.64}`")).advise("`iop runs` lists them")
+    }
+
+    pub(super) fn no_task(id: TaskId) -> Self {
+        RefusalKind::NotFound.because(format!("there is no task {id}")).advise("`iop tasks --all` lists them")
     }
 }
 

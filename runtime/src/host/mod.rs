@@ -23,6 +23,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 #[derive(Clone)]
@@ -34,6 +35,18 @@ pub struct Host {
     pub files: Arc<dyn Files>,
     pub disk: Arc<dyn Disk>,
     pub git: Arc<dyn Git>,
+}
+
+impl Host {
+    /// Does work on files that may take long, without holding up other tasks.
+    pub async fn on_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Files) -> T + Send + 'static,
+    ) -> T {
+        let (files, (done, result)) = (self.files.clone(), oneshot::channel());
+        self.disk.blocking(Box::new(move || _ = done.send(work(files.as_ref())))).await;
+        result.await.expect("`Disk::blocking` returns once the work is done")
+    }
 }
 
 /// One moment on both clocks. Deadlines use `mono`, since `wall` can jump.
@@ -113,15 +126,21 @@ pub trait Listener: Send + Sync {
     }
 }
 
-/// Small files and folders. What these make, only the owner can read.
+/// Files and folders. What these make, only the owner can read.
 pub trait Files: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<String>;
     /// Replaces the file whole, making its folders first.
     fn write(&self, path: &Path, text: &str) -> io::Result<()>;
+    /// Likewise, and returns once a power cut would not undo it.
+    fn write_durably(&self, path: &Path, text: &str) -> io::Result<()>;
+    /// Fewer bytes only at the file's end.
+    fn read_at(&self, path: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    /// Makes the file and its folders if need be.
+    fn write_at(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Makes `link` a symbolic link to `original`, replacing what was there.
     fn link(&self, original: &Path, link: &Path) -> io::Result<()>;
     fn create_folder(&self, path: &Path) -> io::Result<()>;
-    /// Removes a folder with all that is in it. Links are not followed.
+    /// Removes a folder with all that is in it. Links are not followed. It need not be there.
     fn remove_folder(&self, path: &Path) -> io::Result<()>;
     /// The absolute path, with links resolved, of something that exists. `NotFound` means that not
     /// even a link is there.

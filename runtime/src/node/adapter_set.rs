@@ -148,25 +148,48 @@ impl AdapterSet {
         self.started().registry.stop().await;
     }
 
-    /// Always sends an ending, even if the adapter panics or does not stop when told.
+    /// A run that is no task's, in the workspace.
     pub async fn run(
         &self,
-        dispatch: Dispatch,
+        Dispatch { request, resume, .. }: Dispatch,
         stop: CancellationToken,
         decisions: mpsc::UnboundedReceiver<Decision>,
-        mut sink: Sink,
-    ) {
-        let request = dispatch.request.clone();
-        let turn = AssertUnwindSafe(self.turn(dispatch, stop.clone(), decisions, &mut sink)).catch_unwind();
+        sink: &mut Sink,
+    ) -> Outcome {
+        self.check(&request)?;
+        let cwd = self.started().folder(&request).map_err(Failure::not_started)?;
+        let profile = TargetName::model_of(&request.target).to_owned();
+        self.play(Job { profile, request, cwd, resume, stop, decisions }, sink).await
+    }
+
+    /// Whether this node can take the request at all.
+    pub fn check(&self, request: &Request) -> Result<(), Failure> {
+        let accepted =
+            self.started().find(&request.target).and_then(|(_, target)| Ok(target.accepts(request)?));
+        accepted.map_err(Failure::not_started)
+    }
+
+    pub fn keeps_conversations(&self, target: &str) -> bool {
+        self.started().find(target).is_ok_and(|(_, target)| target.abilities.conversations)
+    }
+
+    pub fn processes(&self) -> ProcessSet {
+        self.started().context.processes.clone()
+    }
+
+    /// Always returns, even if the adapter panics or does not stop when told.
+    pub async fn play(&self, job: Job, sink: &mut Sink) -> Outcome {
+        let (started, stop) = (self.started(), job.stop.clone());
+        let (adapter, _) = started.find(&job.request.target).map_err(Failure::not_started)?;
+        let turn = AssertUnwindSafe(adapter.run(job, sink)).catch_unwind();
         let overdue = stop.cancelled().then(|()| sleep(STOP_GRACE));
-        let outcome = tokio::select! {
+        tokio::select! {
             biased;
             outcome = turn => outcome.unwrap_or_else(|_| {
                 Err(Failure::new(ErrorKind::Crashed, "iop's adapter panicked; please report the node's log"))
             }),
             () = overdue => Err(Failure::cancelled()),
-        };
-        sink.end(&request, outcome).await;
+        }
     }
 
     pub async fn probe(&self, target: &str) -> Result<Reading, String> {
@@ -175,19 +198,6 @@ impl AdapterSet {
         let late = |_| format!("{target} did not tell its quota within {} s", PROBE_TIME_MAX.as_secs());
         timeout(PROBE_TIME_MAX, adapter.usage(TargetName::model_of(target))).await.map_err(late)?
     }
-
-    async fn turn(
-        &self,
-        Dispatch { request, resume, .. }: Dispatch,
-        stop: CancellationToken,
-        decisions: mpsc::UnboundedReceiver<Decision>,
-        sink: &mut Sink,
-    ) -> Outcome {
-        let started = self.started();
-        let (adapter, cwd) = started.prepare(&request).map_err(Failure::not_started)?;
-        let profile = TargetName::model_of(&request.target).to_owned();
-        adapter.run(Job { profile, request, cwd, resume, stop, decisions }, sink).await
-    }
 }
 
 impl Started {
@@ -195,17 +205,15 @@ impl Started {
         Workspace { files: self.context.host.files.as_ref(), root: &self.context.workspace }
     }
 
-    /// The adapter and the folder for a request, or why this node cannot take it.
-    fn prepare(&self, request: &Request) -> Result<(&dyn Adapter, PathBuf), Failure> {
-        let (adapter, target) = self.find(&request.target)?;
-        target.accepts(request)?;
+    fn folder(&self, request: &Request) -> Result<PathBuf, Failure> {
+        let (_, target) = self.find(&request.target)?;
         // A chat turn works in an empty folder, wherever it was typed.
         let cwd = if request.agentic { request.cwd.as_deref() } else { None };
         let is_agents_chat = !request.agentic && target.abilities.conversations;
         if cwd.is_some() || (TargetName::has_adapter(&target.name, "cli") && !is_agents_chat) {
             self.workspace().check()?;
         }
-        Ok((adapter, self.workspace().folder(cwd)?))
+        self.workspace().folder(cwd)
     }
 
     fn find(&self, name: &str) -> Result<(&dyn Adapter, &Target), Failure> {

@@ -1,6 +1,6 @@
 //! The loop that feeds the node's core, and performs its effects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
 use super::adapter_set::{AdapterSet, NodeResources, OnError, scratch_dir};
+use super::calls::EdgeCalls;
 use super::core::{Core, Effect, Input};
 use super::dialer::Dialer;
 use super::error::NodeError;
 use super::mailbox::{Mailbox, Message};
 use super::store_writer::{Command, StoreWriter};
+use super::tasks::{Checkouts, TaskRun, Tasks, Undelivered};
 use crate::adapter::{ConversationTable, Decision, ProcessSet, Report, Sink};
 use crate::config::{NodeConfig, NodeSetup};
 use crate::domain::usage::{Reading, Source};
@@ -47,6 +49,7 @@ type Watcher = Box<dyn Fn(Activity<'_>) + Send + Sync>;
 struct Driver {
     resources: NodeResources,
     core: Core,
+    tasks: Tasks,
     mailbox: Mailbox,
     watcher: Watcher,
     store_writer: mpsc::UnboundedSender<Command>,
@@ -91,8 +94,16 @@ pub async fn run(
     let (store_writer, commands) = mpsc::unbounded_channel();
     let writing = tokio::spawn(StoreWriter::new(store, host.clock.clone(), mailbox.clone()).run(commands));
 
+    let leaving = CancellationToken::new();
+    let tasks = Tasks {
+        host: host.clone(),
+        checkouts: Checkouts::new(host.clone(), &config.data_dir),
+        calls: EdgeCalls::default(),
+        leaving: leaving.clone(),
+    };
     let mut driver = Driver {
-        core: Core::new(host.clock.now().mono, held),
+        core: Core::new(host.clock.now().mono, held, &recover_checkouts(&tasks, &mailbox)),
+        tasks,
         resources: NodeResources {
             host,
             data_dir: config.data_dir,
@@ -108,7 +119,7 @@ pub async fn run(
         starting: None,
         closing: JoinSet::new(),
         running: BTreeMap::new(),
-        leaving: CancellationToken::new(),
+        leaving,
         failure: None,
     };
     while driver.failure.is_none() && !shutdown.is_cancelled() {
@@ -118,6 +129,22 @@ pub async fn run(
     drop(dialing);
     writing.await.ok();
     failure.map_or(Ok(()), Err)
+}
+
+/// Begins to deliver the work that checkouts held when the node last stopped, and gives their attempts.
+fn recover_checkouts(tasks: &Tasks, mailbox: &Mailbox) -> BTreeSet<AttemptId> {
+    let mut attempts = BTreeSet::new();
+    for (attempt, recovery) in tasks.recover() {
+        attempts.insert(attempt.clone());
+        let mailbox = mailbox.clone();
+        tokio::spawn(async move {
+            mailbox.send(Message::Core(match recovery.await {
+                Ok(()) => Input::Recovered(attempt),
+                Err(Undelivered) => Input::Suspended(attempt),
+            }));
+        });
+    }
+    attempts
 }
 
 impl Driver {
@@ -173,8 +200,10 @@ impl Driver {
             Message::Frame(FromEdge::Welcome { alias, setup }) => {
                 self.write(Command::KeepRuns(setup.keep_runs));
                 self.welcome = Some((alias, setup));
+                self.link.iter().for_each(|link| self.tasks.calls.use_link(link));
                 self.get_ready(now);
             }
+            Message::Frame(FromEdge::CallResult { id, result }) => self.tasks.calls.answer(id, result),
             Message::Frame(FromEdge::Probe { target }) => self.probe(target),
             Message::Frame(FromEdge::CompareFolders { id, first, second }) => {
                 let same = self
@@ -305,7 +334,7 @@ impl Driver {
         let (id, target, mailbox) =
             (dispatch.attempt.clone(), dispatch.request.target.clone(), self.mailbox.clone());
         let stop = CancellationToken::new();
-        let sink = Sink::new(stop.clone(), move |report| {
+        let mut sink = Sink::new(stop.clone(), move |report| {
             mailbox.send(match report {
                 Report::Event { body, cost } => {
                     Message::Core(Input::Event { attempt: id.clone(), body, cost })
@@ -322,7 +351,23 @@ impl Driver {
         let (decisions, receiver) = mpsc::unbounded_channel();
         self.running
             .insert(dispatch.attempt.clone(), Controls { stop: stop.clone(), decisions, room: sink.room() });
-        adapters.tasks.clone().spawn(async move { adapters.run(dispatch, stop, receiver, sink).await });
+        let (tasks, mailbox) = (self.tasks.clone(), self.mailbox.clone());
+        adapters.tasks.clone().spawn(async move {
+            let (attempt, request) = (&dispatch.attempt.clone(), &dispatch.request.clone());
+            let outcome = match &request.work {
+                None => Ok(adapters.run(dispatch, stop, receiver, &mut sink).await),
+                Some(work) => {
+                    let on_finished = &|| mailbox.send(Message::Core(Input::Finished(attempt.clone())));
+                    let (tasks, adapters, stop) = (&tasks, &adapters, &stop);
+                    let run = TaskRun { tasks, adapters, attempt, request, work, stop, on_finished };
+                    Box::pin(run.play(receiver, &mut sink)).await
+                }
+            };
+            match outcome {
+                Ok(outcome) => sink.end(request, outcome).await,
+                Err(Undelivered) => mailbox.send(Message::Core(Input::Suspended(attempt.clone()))),
+            }
+        });
     }
 
     fn probe(&self, target: String) {

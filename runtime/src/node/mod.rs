@@ -4,6 +4,7 @@
 //! an `adapter_set`) report to the driver through its `mailbox`.
 
 mod adapter_set;
+mod calls;
 mod core;
 mod dialer;
 mod driver;
@@ -11,6 +12,7 @@ mod error;
 mod known_edge;
 mod mailbox;
 mod store_writer;
+mod tasks;
 mod workspace;
 
 pub use driver::{Activity, run};

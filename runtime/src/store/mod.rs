@@ -148,7 +148,7 @@ fn format_version(connection: &Connection) -> rusqlite::Result<usize> {
 impl Database {
     fn connect(disk: Arc<dyn Disk>, files: Arc<[(PathBuf, Option<FileId>); 2]>) -> Result<Self, StoreError> {
         let connection = Connection::open(disk.database(&files[0].0))?;
-        connection.set_prepared_statement_cache_capacity(48);
+        connection.set_prepared_statement_cache_capacity(64);
         // On macOS a plain `fsync` leaves the data in the drive's cache. Elsewhere this has no effect.
         connection.pragma_update(None, "fullfsync", true)?;
         Ok(Self { connection: Arc::new(Mutex::new(connection)), disk, files })

@@ -112,10 +112,8 @@ impl NodeStore {
     }
 }
 
-/// Run ids are UUIDs of version 7, which sort by their time.
 fn first_run_id_at(time: Timestamp) -> String {
-    let milliseconds = time.as_millisecond().try_into().unwrap_or(0);
-    uuid::Builder::from_unix_timestamp_millis(milliseconds, &[0; 10]).into_uuid().to_string()
+    RunId::new(time, &[0; 10]).0
 }
 
 fn identify(connection: &Connection, host: &Host) -> rusqlite::Result<String> {

@@ -37,6 +37,10 @@ impl From<Body> for pb::Event {
                 denied = denial.map(|Denial { tool, command, count: _ }| pb::Denial { tool, command });
                 Kind::Notice(message)
             }
+            Body::Phase { phase } => Kind::Phase(phase.to_string()),
+            Body::Check(check) => Kind::Check(check.into()),
+            // The edge makes this event itself, of a `Delivery`.
+            Body::Checkpoint { commit: _, stat: _ } => return Self { kind: None, denial: None },
             Body::Complete {
                 text: _,
                 finish,
@@ -66,10 +70,14 @@ impl From<pb::Event> for Body {
             Ok(value) if !is_too_deep(&value) => value,
             _ => Value::String(text),
         };
+        let unknown =
+            || Self::notice("the node sent a kind of event that this edge does not know; upgrade the edge");
         match kind {
-            None => {
-                Self::notice("the node sent a kind of event that this edge does not know; upgrade the edge")
+            None => unknown(),
+            Some(Kind::Phase(phase)) => {
+                phase.parse().map_or_else(|_| unknown(), |phase| Self::Phase { phase })
             }
+            Some(Kind::Check(check)) => check.try_into().map_or_else(|_| unknown(), Self::Check),
             Some(Kind::Start(_)) => Self::Start,
             Some(Kind::Delta(text)) => Self::Delta { text },
             Some(Kind::Reset(_)) => Self::Reset,

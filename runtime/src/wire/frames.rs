@@ -7,16 +7,21 @@ use prost::Message;
 
 use super::pb::{self, from_edge, from_node};
 use super::{
-    Dispatch, Events, Frame, FromEdge, FromNode, Hello, LENGTH_BYTES, Malformed, Piece, Transport, events,
-    setup,
+    Call, Dispatch, Events, Frame, FromEdge, FromNode, Hello, LENGTH_BYTES, Malformed, Piece, Transport,
+    events, setup, tasks,
 };
 use crate::config::Secret;
 use crate::domain::{AttemptId, RunId};
+
+/// Artifacts take their turns on a link as one more run would, so that they hold up no events.
+static ARTIFACTS: RunId = RunId(String::new());
 
 impl Frame for FromNode {
     fn run(&self) -> Option<&RunId> {
         match self {
             Self::Events(events) => Some(&events.attempt.run),
+            Self::Call { call: Call::Deliver(delivery), .. } => Some(&delivery.attempt.run),
+            Self::Call { .. } => Some(&ARTIFACTS),
             Self::Hello(_)
             | Self::Ready { .. }
             | Self::StartFailed(_)
@@ -47,6 +52,7 @@ impl Frame for FromNode {
             }),
             Self::Usage { target, reading } => Kind::Usage(events::to_usage(target, reading)),
             Self::FoldersCompared { id, same } => Kind::FoldersCompared(pb::FoldersCompared { id, same }),
+            Self::Call { id, call } => Kind::Call(tasks::to_call(id, call)),
         });
         put(&pb::FromNode { kind: Some(kind) }, buffer);
     }
@@ -75,6 +81,9 @@ impl Frame for FromNode {
                 Self::FoldersCompared { id, same }
             }
             Some(Kind::Usage(usage)) => events::from_usage(usage),
+            Some(Kind::Call(call)) => {
+                return Ok(tasks::from_call(call)?.map(|(id, call)| Self::Call { id, call }));
+            }
         }))
     }
 }
@@ -88,6 +97,7 @@ impl Frame for FromEdge {
             | Self::Release(attempt)
             | Self::Cancel(attempt)
             | Self::Decision { attempt, .. } => Some(&attempt.run),
+            Self::CallResult { .. } => Some(&ARTIFACTS),
             Self::Welcome { .. }
             | Self::Refused { .. }
             | Self::Probe { .. }
@@ -117,6 +127,7 @@ impl Frame for FromEdge {
                 Kind::Decision(pb::Decision { attempt: Some(attempt.into()), approval, allow })
             }
             Self::Probe { target } => Kind::Probe(target),
+            Self::CallResult { id, result } => Kind::CallResult(tasks::to_result(id, result)),
             Self::CompareFolders { id, first, second } => {
                 Kind::CompareFolders(pb::CompareFolders { id, first, second })
             }
@@ -150,6 +161,10 @@ impl Frame for FromEdge {
                 Self::Decision { attempt: required(attempt)?.into(), approval, allow }
             }
             Some(Kind::Probe(target)) => Self::Probe { target },
+            Some(Kind::CallResult(result)) => {
+                let (id, result) = tasks::from_result(result);
+                Self::CallResult { id, result }
+            }
             Some(Kind::CompareFolders(pb::CompareFolders { id, first, second })) => {
                 Self::CompareFolders { id, first, second }
             }
@@ -185,7 +200,7 @@ fn put(message: &impl Message, buffer: &mut BytesMut) {
     message.encode(buffer).expect("a BytesMut grows as needed");
 }
 
-fn required<T>(field: Option<T>) -> Result<T, Malformed> {
+pub fn required<T>(field: Option<T>) -> Result<T, Malformed> {
     field.ok_or_else(|| Malformed::because("a field is missing"))
 }
 

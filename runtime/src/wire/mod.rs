@@ -7,6 +7,7 @@ mod events;
 mod frames;
 mod request;
 mod setup;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,9 @@ use bytes::BytesMut;
 
 use crate::config::{NodeSetup, Secret};
 use crate::domain::usage::Reading;
-use crate::domain::{AttemptId, Body, Capability, Request, RunId, Target};
+use crate::domain::{
+    Artifact, AttemptId, Body, Capability, Checkpoint, Digest, Request, RunId, Target, TaskId,
+};
 
 pub const PROTOCOL_VERSION: u32 = 1;
 /// The length that stands before each message.
@@ -37,6 +40,7 @@ pub enum FromNode {
     Events(Events),
     Usage { target: String, reading: Result<Reading, String> },
     FoldersCompared { id: u64, same: bool },
+    Call { id: u64, call: Call },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +55,7 @@ pub enum FromEdge {
     Decision { attempt: AttemptId, approval: String, allow: bool },
     Probe { target: String },
     CompareFolders { id: u64, first: Option<String>, second: Option<String> },
+    CallResult { id: u64, result: CallResult },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +81,32 @@ pub struct Events {
     pub first_seq: u64,
     pub bodies: Vec<Body>,
     pub session: Option<String>,
+}
+
+/// What a node asks of the edge for a task. Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    GetPiece { digest: Digest, number: u64 },
+    PutPiece { digest: Digest, number: u64, data: Vec<u8> },
+    Seal(Artifact),
+    Deliver(Box<Delivery>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery {
+    pub task: TaskId,
+    pub attempt: AttemptId,
+    pub checkpoint: Checkpoint,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallResult {
+    /// With the piece, if one was asked for.
+    Done(Vec<u8>),
+    /// The edge lacks a piece or an artifact that the call names.
+    Missing,
+    Refused(String),
+    TryLater,
 }
 
 /// What the two ends of a link tell each other, apart from the frames that they carry.

@@ -22,6 +22,7 @@ impl From<Request> for pb::Request {
             sampling: Sampling { max_tokens, temperature, top_p, stop },
             allow,
             approvals,
+            work,
             // Only the edge reads these.
             node: _,
             metadata: _,
@@ -58,6 +59,7 @@ impl From<Request> for pb::Request {
             stop,
             allow,
             approvals: approvals.map(|mode| mode.to_string()),
+            work: work.map(|work| (*work).into()),
         }
     }
 }
@@ -85,6 +87,7 @@ impl TryFrom<pb::Request> for Request {
             stop,
             allow,
             approvals,
+            work,
         } = request;
         let history = history.into_iter().map(|pb::Message { role, parts }| {
             let parts = parts.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
@@ -114,6 +117,7 @@ impl TryFrom<pb::Request> for Request {
             sampling: Sampling { max_tokens, temperature, top_p, stop },
             allow,
             approvals: approvals.map(|mode| mode.parse()).transpose().map_err(Malformed::because)?,
+            work: work.map(|work| work.try_into().map(Box::new)).transpose()?,
             node: None,
             metadata: None,
             fail_fast: false,

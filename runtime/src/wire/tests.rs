@@ -161,6 +161,37 @@ fn every_frame_keeps_its_bytes() {
 }
 
 #[test]
+fn the_frames_of_tasks_keep_their_bytes() {
+    use crate::domain::samples::{artifact, checkpoint, commit, work};
+    use crate::domain::{CheckResult, TaskPhase};
+
+    let request = Request { work: Some(Box::new(work(1))), ..Request::new("cli/claude", "go on") }.into();
+    let dispatch =
+        FromEdge::Dispatch(Dispatch { attempt: attempt(), request, resume: None, cancelled: false });
+    let results = [
+        CallResult::Done(vec![]),
+        CallResult::Done(vec![7]),
+        CallResult::Missing,
+        CallResult::Refused("no".into()),
+        CallResult::TryLater,
+    ];
+    let from_edge =
+        [dispatch].into_iter().chain(results.map(|result| FromEdge::CallResult { id: 3, result }));
+
+    let check = CheckResult { command: "make".into(), commit: commit(1), passed: true, output: "ok".into() };
+    let bodies = vec![Body::Phase { phase: TaskPhase::Setup }, Body::Check(check)];
+    let events = FromNode::Events(Events { attempt: attempt(), first_seq: 1, bodies, session: None });
+    let calls = [
+        Call::GetPiece { digest: artifact(b"a").digest, number: 1 },
+        Call::PutPiece { digest: artifact(b"a").digest, number: 2, data: vec![7] },
+        Call::Seal(artifact(b"a")),
+        Call::Deliver(Box::new(Delivery { task: TaskId(1), attempt: attempt(), checkpoint: checkpoint(1) })),
+    ];
+    let from_node = [events].into_iter().chain(calls.map(|call| FromNode::Call { id: 3, call }));
+    insta::assert_snapshot!(round_trip(from_edge.collect()) + "\n" + &round_trip(from_node.collect()));
+}
+
+#[test]
 fn transport_messages_keep_their_bytes_and_are_no_frames() {
     let piece = Transport::Piece(Piece { frame: 3, bytes: vec![9], last: true });
     for (message, pinned) in [(piece, "00000009720708031201091801"), (Transport::Received(0), "000000027800")]

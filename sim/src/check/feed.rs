@@ -56,7 +56,7 @@ pub fn tells_what_each_commit_did(evidence: &Evidence) -> Finding {
                                 (*state != ApprovalState::Open).then_some(*state == ApprovalState::Allowed);
                             Some((numbers.get(run).copied(), Told::Approval { allowed }))
                         }
-                        News::Node { .. } | News::Quota { .. } => None,
+                        News::Task { .. } | News::Node { .. } | News::Quota { .. } => None,
                     });
                 }
                 told.sort();

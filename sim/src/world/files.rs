@@ -15,7 +15,7 @@ pub struct Tree(Mutex<BTreeMap<PathBuf, Entry>>);
 
 enum Entry {
     Folder,
-    File(String),
+    File(Vec<u8>),
     Link(PathBuf),
     Lock(Weak<()>),
 }
@@ -50,16 +50,36 @@ impl Tree {
 
 impl Files for Tree {
     fn read(&self, path: &Path) -> io::Result<String> {
+        String::from_utf8(self.read_at(path, 0, usize::MAX)?).map_err(io::Error::other)
+    }
+
+    fn read_at(&self, path: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let path = self.follow(path);
         match lock(&self.0).get(&path) {
-            Some(Entry::File(text)) => Ok(text.clone()),
+            Some(Entry::File(bytes)) => {
+                let rest = bytes.get(offset as usize..).unwrap_or_default();
+                Ok(rest[..length.min(rest.len())].to_vec())
+            }
             Some(Entry::Folder) => Err(io::ErrorKind::IsADirectory.into()),
             _ => Err(io::ErrorKind::NotFound.into()),
         }
     }
 
     fn write(&self, path: &Path, text: &str) -> io::Result<()> {
-        self.put(path, Entry::File(text.to_owned()));
+        self.put(path, Entry::File(text.into()));
+        Ok(())
+    }
+
+    fn write_durably(&self, path: &Path, text: &str) -> io::Result<()> {
+        self.write(path, text)
+    }
+
+    fn write_at(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.read_at(path, 0, usize::MAX).unwrap_or_default();
+        let place = offset as usize..offset as usize + bytes.len();
+        file.resize(file.len().max(place.end), 0);
+        file[place].copy_from_slice(bytes);
+        self.put(path, Entry::File(file));
         Ok(())
     }
 
@@ -74,9 +94,7 @@ impl Files for Tree {
     }
 
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        let mut entries = lock(&self.0);
-        entries.get(path).ok_or(io::ErrorKind::NotFound)?;
-        entries.retain(|entry, _| !entry.starts_with(path));
+        lock(&self.0).retain(|entry, _| !entry.starts_with(path));
         Ok(())
     }
 

@@ -14,12 +14,14 @@ mod process_set;
 mod profile;
 mod repl;
 mod scratch;
+mod script;
 mod stderr;
 mod stream;
 mod tui;
 
 pub(crate) use headless::ConversationTable;
 pub(crate) use process_set::ProcessSet;
+pub(crate) use script::ScriptOutcome;
 
 use std::sync::Arc;
 

@@ -1,6 +1,9 @@
 //! Every process of a node has a task that sees it to its end, so that the node can outlast them all.
 
+use std::collections::BTreeMap;
 use std::future::pending;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -14,6 +17,14 @@ use crate::host::{Control, Exit};
 pub struct ProcessSet {
     supervisors: TaskTracker,
     ending: CancellationToken,
+    /// By folder.
+    scopes: Arc<Mutex<BTreeMap<PathBuf, ProcessSet>>>,
+}
+
+/// The processes that are started inside one folder, until it is ended.
+pub struct ProcessScope {
+    all: ProcessSet,
+    folder: PathBuf,
 }
 
 impl ProcessSet {
@@ -21,11 +32,14 @@ impl ProcessSet {
     pub(super) fn supervise(
         &self,
         mut control: Box<dyn Control>,
+        cwd: &Path,
         scratch: Option<Scratch>,
         tasks: &TaskTracker,
     ) -> Supervisor {
         let (report, exit) = watch::channel(None);
-        let end = self.ending.child_token();
+        let scope = cwd.ancestors().find_map(|folder| self.scopes().get(folder).cloned());
+        let end = scope.as_ref().unwrap_or(self).ending.child_token();
+        let in_scope = scope.map(|scope| scope.supervisors.token());
         let supervisor = Supervisor { exit, end: end.clone().drop_guard() };
         tasks.spawn(self.supervisors.track_future(async move {
             let watch = async {
@@ -35,7 +49,7 @@ impl ProcessSet {
             end.run_until_cancelled(watch).await;
             control.end().await;
             report.send_replace(Some(control.exit().await));
-            drop(scratch);
+            drop((scratch, in_scope));
             // This tells `Supervisor::end` that all is gone.
             drop(report);
         }));
@@ -47,6 +61,26 @@ impl ProcessSet {
         self.ending.cancel();
         self.supervisors.close();
         self.supervisors.wait().await;
+    }
+
+    pub fn scope(&self, folder: &Path) -> ProcessScope {
+        let scope = Self { ending: self.ending.child_token(), ..Self::default() };
+        self.scopes().insert(folder.to_owned(), scope);
+        ProcessScope { all: self.clone(), folder: folder.to_owned() }
+    }
+
+    fn scopes(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Self>> {
+        self.scopes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ProcessScope {
+    /// Ends its processes, and returns once none is left.
+    pub async fn end(self) {
+        let scope = self.all.scopes().remove(&self.folder);
+        if let Some(scope) = scope {
+            scope.end_all().await;
+        }
     }
 }
 

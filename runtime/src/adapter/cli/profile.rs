@@ -113,7 +113,7 @@ impl Profile {
         let Process { stdin, stdout, stderr, control } =
             spawned.map_err(|error| self.spawn_failure(&error, argument_bytes, &cwd))?;
         let streams = Streams { stdin, stdout, stderr, terminal: control.terminal() };
-        let supervisor = self.node.processes.supervise(control, scratch, &self.tasks);
+        let supervisor = self.node.processes.supervise(control, &cwd, scratch, &self.tasks);
         Ok(Child::new(self.config.command.clone(), streams, supervisor))
     }
 
@@ -203,14 +203,18 @@ pub fn agent_of(config: &CliProfile) -> Option<&'static dyn Agent> {
     config.agent.as_deref().and_then(agent::named)
 }
 
-/// The node's environment without iop's own variables and every agent's nesting markers, and then
-/// the profile's `env`.
 pub fn environment(host: &Host, config: &CliProfile) -> BTreeMap<String, String> {
+    let mut env = node_environment(host);
+    overlay(&mut env, config.env.clone());
+    env
+}
+
+/// Without iop's own variables and every agent's nesting markers.
+pub fn node_environment(host: &Host) -> BTreeMap<String, String> {
     let is_marker =
         |key: &str| agent::AGENTS.iter().any(|agent| agent.about().nesting_markers.contains(&key));
     let mut env = host.spawner.environment();
     env.retain(|key, _| !key.starts_with("IOP_") && !is_marker(key));
-    overlay(&mut env, config.env.clone());
     env
 }
 

@@ -48,7 +48,7 @@ impl Health {
         use ErrorKind::*;
         let surely_broken = match failure.kind {
             // These tell of the request, the plan or the node's link, and not of the account.
-            Invalid | Unsupported | Quota | Interrupted | Cancelled => return,
+            Invalid | Unsupported | Setup | Check | Quota | Interrupted | Cancelled => return,
             Auth => true,
             Crashed | Agent | Unavailable | Overloaded | RateLimited | Timeout => {
                 failure.code == Some(ErrorCode::NotStarted)

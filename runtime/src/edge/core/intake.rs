@@ -7,7 +7,7 @@ use tracing::debug;
 
 use super::run::{Phase, attempt_id};
 use super::{Core, Question};
-use crate::domain::{Failure, News, RawJson, Request, RunId, State, TargetName};
+use crate::domain::{Failure, RawJson, Request, RunId, TargetName};
 use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge, Unavailable};
 use crate::host::Now;
@@ -50,9 +50,7 @@ impl Core {
 
         let request = Arc::new(request);
         let first_write = self.effects.writes.len();
-        self.open(now, &id, request.clone(), now.wall);
-        self.announce(now, News::Run { run: id.clone(), state: State::Queued, node: None });
-        self.enqueue(&id);
+        self.admit_run(now, &id, request.clone());
         self.route(now);
         self.fail_if_hopeless(now, &id);
         // A caller who cannot wait has only been turned away, and may come back with the same key.
@@ -107,7 +105,7 @@ impl Core {
         Ok(self.nodes.get(&alias).is_some_and(|node| node.is_online()).then_some(question))
     }
 
-    fn check_limits(&self, request: &Request, key: Option<&str>) -> Result<(), Refusal> {
+    pub(super) fn check_limits(&self, request: &Request, key: Option<&str>) -> Result<(), Refusal> {
         if request.prompt.trim().is_empty() && request.history.is_empty() {
             return Err(Invalid
                 .because("the `prompt` is empty")
@@ -182,7 +180,7 @@ impl Core {
         }
     }
 
-    fn check_abilities(&self, request: &Request) -> Result<(), Refusal> {
+    pub(super) fn check_abilities(&self, request: &Request) -> Result<(), Refusal> {
         let mut refusal = None;
         for (_, _, target) in
             self.offers(request.node.as_deref()).filter(|(_, _, t)| t.answers_to(&request.target))

@@ -16,6 +16,7 @@ mod queue;
 mod quota;
 mod restore;
 mod run;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -28,14 +29,15 @@ use tokio::time::Instant;
 
 pub use self::accounts::UsageQuery;
 pub use self::intake::Submission;
+pub use self::tasks::{TaskAction, TaskSubmission};
 
 use self::conversations::OpenConversation;
 use self::fleet::Node;
 use self::queue::Lane;
 use self::run::{OpenRun, Phase};
-use crate::domain::{Change, News, Request, Run, RunId, State};
+use crate::domain::{Change, News, Request, Run, RunId, State, Task, TaskId};
 use crate::host::Now;
-use crate::store::edge::{Abridged, Account, AccountId, Progress, Write};
+use crate::store::edge::{Abridged, Account, AccountId, Progress, Upload, Write};
 use crate::timers::Timers;
 use crate::wire::FromEdge;
 
@@ -109,6 +111,13 @@ pub struct Core {
     /// How many pairs of folders nodes have been asked to compare.
     comparisons: u64,
 
+    /// The open ones, and the closed ones below.
+    tasks: BTreeMap<TaskId, Task>,
+    /// Those whose last change is not committed yet.
+    closed_tasks: Vec<TaskId>,
+    uncommitted_task_keys: BTreeMap<String, TaskId>,
+    last_task: u32,
+
     last_change: u64,
     timers: Timers<Timer>,
     effects: Effects,
@@ -134,6 +143,7 @@ impl Core {
     /// The last effects' writes are stored, so what stood in for them can go.
     pub fn committed(&mut self) {
         self.uncommitted_keys.clear();
+        self.forget_closed_tasks();
         self.forget_idle_conversations(IDLE_CONVERSATIONS_MAX);
     }
 
@@ -161,6 +171,18 @@ impl Core {
     pub fn load(&self) -> (usize, usize) {
         let running = self.runs.values().filter(|run| run.state() == State::Running).count();
         (self.runs.len() - running, running)
+    }
+
+    /// Nothing is decided about an artifact, but only the driver writes.
+    pub fn upload(&mut self, now: Now, upload: Upload) {
+        self.effects.writes.push(Write::Upload { upload, at: now.wall });
+    }
+
+    /// Opens a new run, and lets it wait.
+    fn admit_run(&mut self, now: Now, id: &RunId, request: Arc<Request>) {
+        self.open(now, id, request, now.wall);
+        self.announce(now, News::Run { run: id.clone(), state: State::Queued, node: None });
+        self.enqueue(id);
     }
 
     fn open(&mut self, now: Now, id: &RunId, request: Arc<Request>, created_at: Timestamp) -> &mut OpenRun {

@@ -94,7 +94,8 @@ impl Core {
         self.candidates(now, run).any(|candidate| candidate.left.is_err())
     }
 
-    /// The free account with most left in its tightest window; among equals, the least busy.
+    /// The free account with most left in its tightest window; among equals, the least busy. A task
+    /// stays with the account that it had, if that is free.
     pub(super) fn place(&self, now: Now, run: &OpenRun) -> Placement {
         let (mut ready, mut offline, mut spent) = (Vec::new(), false, None::<Spent>);
         let mut awaited_until = None;
@@ -139,7 +140,13 @@ impl Core {
                 look_again = Some(until.min(look_again.unwrap_or(until)));
                 continue;
             }
-            let rank = (-percent, node.runs.len(), node.load.get(&target.name).copied().unwrap_or(0));
+            let is_new_to_task = !self.is_tasks_account(run, alias, &target.name);
+            let rank = (
+                is_new_to_task,
+                -percent,
+                node.runs.len(),
+                node.load.get(&target.name).copied().unwrap_or(0),
+            );
             if best.as_ref().is_none_or(|(other, _, _)| rank < *other) {
                 best = Some((rank, alias, target));
             }

@@ -45,6 +45,10 @@ impl Core {
                     self.on_work(&account);
                     self.record(now, &id, body);
                 }
+                Body::Check(ref check) => {
+                    self.on_check(now, &id, check);
+                    self.record(now, &id, body);
+                }
                 body => self.record(now, &id, body),
             }
             cursor = seq;
@@ -151,11 +155,13 @@ impl Core {
         let run = self.runs.remove(id).expect("found above");
         self.request_bytes -= run.request_bytes;
         let news = News::Run { run: id.clone(), state: ending.state(), node: account.map(|it| it.node) };
-        let event = Event { run: id.clone(), seq: run.progress.last_seq + 1, body: ending, at: now.wall };
+        let event =
+            Event { run: id.clone(), seq: run.progress.last_seq + 1, body: ending.clone(), at: now.wall };
         self.effects.writes.push(Write::End { event, text: run.progress.text(finished) });
         self.announce(now, news);
         if let Some(name) = &run.request.conversation {
             self.leave_conversation(name, id);
         }
+        self.on_task_run_end(now, id, &run, &ending);
     }
 }

@@ -135,6 +135,7 @@ impl Core {
         if let Some(notice) = notice {
             self.record(now, id, Body::notice(notice));
         }
+        self.on_task_dispatch(now, id, &account);
         self.change_conversation(id, |conversation| conversation.account = Some(account));
         self.occupy(id);
         self.send_dispatch(id);

@@ -13,7 +13,7 @@ use crate::timers::Timers;
 
 impl Core {
     pub fn restore(now: Now, config: &EdgeConfig, snapshot: Snapshot) -> Self {
-        let Snapshot { runs, conversations, nodes, accounts, last_change } = snapshot;
+        let Snapshot { runs, conversations, nodes, accounts, last_change, tasks, last_task } = snapshot;
         let open = |(name, record)| (name, OpenConversation::new(record));
         let mut core = Self {
             lost_after: config.lost_after,
@@ -33,6 +33,10 @@ impl Core {
             idle_conversations: VecDeque::new(),
             uncommitted_keys: BTreeMap::new(),
             comparisons: 0,
+            tasks: tasks.into_iter().map(|task| (task.id, task)).collect(),
+            closed_tasks: Vec::new(),
+            uncommitted_task_keys: BTreeMap::new(),
+            last_task,
             last_change,
             timers: Timers::default(),
             effects: Effects::default(),
@@ -51,6 +55,7 @@ impl Core {
         for (id, why) in lost {
             core.fail(now, &id, Failure::new(ErrorKind::Interrupted, why));
         }
+        core.fail_stranded_tasks(now);
         core
     }
 
@@ -84,6 +89,7 @@ impl Core {
         let run = self.open(now, &id, request.unwrap_or_default(), created_at);
         (run.declined, run.progress) = (declined, progress);
         let conversation = run.request.conversation.clone();
+        let task = run.request.work.as_ref().map(|work| work.task);
         if let Some(attempt) = attempt {
             let alias = attempt.account.node.clone();
             run.phase = Phase::Dispatched { attempt, since: now.mono, cancelled };
@@ -95,8 +101,11 @@ impl Core {
         } else {
             self.enqueue(&id);
         }
-        if request_is_lost || conversation.is_some_and(|name| !self.conversations.contains_key(&name)) {
-            return Err("the run's request or conversation is damaged in the edge's store".to_owned());
+        if request_is_lost
+            || conversation.is_some_and(|name| !self.conversations.contains_key(&name))
+            || task.is_some_and(|id| !self.knows_task(id))
+        {
+            return Err("the run's request, conversation or task is damaged in the edge's store".to_owned());
         }
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::any::Any;
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::Machine;
@@ -33,6 +33,27 @@ impl Files for Machine {
 
     fn write(&self, path: &Path, text: &str) -> io::Result<()> {
         self.replace(path, |draft| open_private(draft)?.write_all(text.as_bytes()))
+    }
+
+    fn write_durably(&self, path: &Path, text: &str) -> io::Result<()> {
+        self.replace(path, |draft| {
+            let mut file = open_private(draft)?;
+            file.write_all(text.as_bytes())?;
+            file.sync_all()
+        })?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    }
+
+    fn read_at(&self, path: &Path, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(length as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn write_at(&self, path: &Path, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.create_parent(path)?;
+        open_private(path)?.write_all_at(bytes, offset)
     }
 
     fn link(&self, original: &Path, link: &Path) -> io::Result<()> {

@@ -50,6 +50,13 @@ pub enum Input {
         attempt: AttemptId,
         id: String,
     },
+    /// A task's run has only its checkpoint left to deliver, so its time limit no longer counts.
+    Finished(AttemptId),
+    /// A task's run could not deliver its checkpoint before the node's shutdown. It gets no ending until
+    /// the next start has.
+    Suspended(AttemptId),
+    /// The edge has what the attempt's checkout held when the node last stopped.
+    Recovered(AttemptId),
     Shutdown,
 }
 
@@ -108,14 +115,15 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(now: Instant, held: Vec<Held>) -> Self {
+    /// Those that are `recovering` end once they are [`Input::Recovered`], and the others now.
+    pub fn new(now: Instant, held: Vec<Held>, recovering: &BTreeSet<AttemptId>) -> Self {
         let mut core = Self::default();
         for Held { attempt: id, session, events } in held {
             let attempt = Attempt { outbox: Outbox::restored(events), session, ..Attempt::default() };
             core.attempts.insert(id.clone(), attempt);
-            let message =
-                "the node stopped during the run; it was not started again, since it may have made changes";
-            core.end(now, &id, Body::Error(Failure::new(ErrorKind::Interrupted, message)));
+            if !recovering.contains(&id) {
+                core.interrupt(now, &id);
+            }
         }
         core
     }
@@ -146,6 +154,16 @@ impl Core {
                     attempt.session = Some(session);
                 }
             }
+            Input::Finished(id) => {
+                if let Some(attempt) = self.attempts.get(&id) {
+                    self.timers.cancel(&Timer::TimeLimit(id, attempt.time_limit));
+                }
+            }
+            Input::Suspended(id) => {
+                self.save();
+                self.attempts.remove(&id);
+            }
+            Input::Recovered(id) => self.interrupt(now, &id),
             Input::Shutdown => {
                 self.leaving = true;
                 self.effects.push(Effect::Send(FromNode::Leaving));
@@ -243,6 +261,7 @@ impl Core {
             FromEdge::Welcome { .. }
             | FromEdge::Refused { .. }
             | FromEdge::Probe { .. }
+            | FromEdge::CallResult { .. }
             | FromEdge::CompareFolders { .. } => {}
         }
     }
@@ -365,6 +384,12 @@ impl Core {
             attempt.stopping = Some(why);
             self.effects.push(Effect::Stop(id.clone()));
         }
+    }
+
+    fn interrupt(&mut self, now: Instant, id: &AttemptId) {
+        let message =
+            "the node stopped during the run; it was not started again, since it may have made changes";
+        self.end(now, id, Body::Error(Failure::new(ErrorKind::Interrupted, message)));
     }
 
     fn end(&mut self, now: Instant, id: &AttemptId, ending: Body) {

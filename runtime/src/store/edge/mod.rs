@@ -1,5 +1,5 @@
-//! The edge's store: runs, their events and attempts, what is known of nodes and accounts, and the
-//! feed of changes.
+//! The edge's store: runs, their events and attempts, tasks and their artifacts, what is known of
+//! nodes and accounts, and the feed of changes.
 //!
 //! The edge knows it as two traits. Whatever implements them must pass the suite in `conformance`.
 
@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{CommitError, StoreError};
-use crate::domain::{Change, Event, Request, Run, RunId};
+use crate::domain::{Artifact, Change, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task, TaskId};
 
 pub type Opened = (Box<dyn Store>, Arc<dyn History>);
 
@@ -40,9 +40,12 @@ pub trait Store: Send + Sync {
     /// Stores all the writes or none, durably. With no writes, it still proves that it could.
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError>;
 
-    /// Deletes some of what ended before `cutoff`: runs, conversations that have no run left, and
-    /// changes but the newest. Returns false once there is no more.
+    /// Deletes some of what ended before `cutoff`: tasks that were applied or dropped, runs of no task,
+    /// conversations that have no run left, and changes but the newest. Returns false once there is no more.
     async fn prune(&self, cutoff: Timestamp) -> Result<bool, CommitError>;
+
+    /// Likewise for artifacts that no task names, and whose last upload was before `cutoff`.
+    async fn prune_artifacts(&self, cutoff: Timestamp) -> Result<bool, CommitError>;
 }
 
 /// What has been committed, for clients, who then never wait for a commit.
@@ -72,4 +75,17 @@ pub trait History: Send + Sync {
 
     /// A page of the changes that are kept after the one numbered `after`.
     async fn changes(&self, after: u64) -> Result<Vec<Change>, StoreError>;
+
+    async fn task(&self, id: TaskId) -> Result<Option<Task>, StoreError>;
+
+    /// Newest first, and [brief](Task::brief).
+    async fn tasks(&self, query: TasksQuery) -> Result<Vec<Task>, StoreError>;
+
+    /// The chain of the repository's newest task.
+    async fn latest_packs(&self, repository: RepositoryId) -> Result<Vec<Pack>, StoreError>;
+
+    async fn is_sealed(&self, artifact: &Artifact) -> Result<bool, StoreError>;
+
+    /// Its artifact need not be sealed.
+    async fn piece(&self, digest: &Digest, number: u64) -> Result<Option<Vec<u8>>, StoreError>;
 }

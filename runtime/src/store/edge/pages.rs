@@ -1,6 +1,6 @@
 //! The pieces in which history is read, so that no reader holds much of it at once.
 
-use crate::domain::RunId;
+use crate::domain::{RunId, TaskId};
 use crate::limits::MIB;
 
 /// A page ends with the item that passes its limit.
@@ -35,4 +35,12 @@ pub struct RunsQuery {
     pub before: Option<RunId>,
     /// See [`Run::brief`](crate::domain::Run::brief).
     pub brief: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TasksQuery {
+    /// Also those that were applied or dropped.
+    pub all: bool,
+    pub limit: usize,
+    pub before: Option<TaskId>,
 }

@@ -44,7 +44,7 @@ impl Progress {
     pub fn observe(&mut self, Event { seq, body, at, run: _ }: &Event) {
         self.last_seq = *seq;
         self.answer.apply_with(body, |text, delta| text.push(*seq, delta));
-        self.touched |= !matches!(body, Body::Start | Body::Notice { .. } | Body::Reset);
+        self.touched |= body.shows_work();
         self.used_tools |= matches!(body, Body::ToolCall { .. } | Body::ToolResult { .. });
         match body {
             Body::Start => self.started_at = Some(*at),

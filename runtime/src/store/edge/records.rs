@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Abridged, Progress};
 use crate::domain::usage::{QuotaError, Reading};
-use crate::domain::{AttemptId, Change, Event, Failure, NodeState, Request, RunId, Target};
+use crate::domain::{
+    Artifact, AttemptId, Change, Digest, Event, Failure, NodeState, Request, RunId, Target, Task, TaskId,
+};
 
 /// One target on one node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -128,6 +130,36 @@ pub enum Write {
     },
     RemoveNode(String),
     Change(Change),
+    /// `key` counts only for a new task. The artifacts that it names are kept for it.
+    Task {
+        task: Box<Task>,
+        key: Option<String>,
+    },
+    Upload {
+        upload: Upload,
+        at: Timestamp,
+    },
+}
+
+/// A step towards an artifact. None changes one that is sealed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Upload {
+    /// Of two with one number, the first stays.
+    Piece { digest: Digest, number: u64, data: Vec<u8> },
+    /// Its pieces have been checked. If some have gone since, it stays unsealed.
+    Seal(Artifact),
+    /// Its pieces are not what the digest says.
+    Discard(Digest),
+}
+
+impl Upload {
+    pub fn digest(&self) -> &Digest {
+        match self {
+            Self::Piece { digest, .. } | Self::Seal(Artifact { digest, .. }) | Self::Discard(digest) => {
+                digest
+            }
+        }
+    }
 }
 
 /// All that the edge needs to go on after a restart. Ended runs are no part of it.
@@ -141,6 +173,10 @@ pub struct Snapshot {
     pub accounts: BTreeMap<AccountId, Account>,
     /// The number of the feed's newest change, or 0.
     pub last_change: u64,
+    /// Those that are open.
+    pub tasks: Vec<Task>,
+    /// The highest id that a task has ever had, or 0.
+    pub last_task: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -162,6 +198,9 @@ pub struct OpenRun {
 pub struct Lookup {
     pub keys: BTreeSet<String>,
     pub conversations: BTreeSet<String>,
+    pub tasks: BTreeSet<TaskId>,
+    pub task_keys: BTreeSet<String>,
+    pub artifacts: BTreeSet<Artifact>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -169,4 +208,9 @@ pub struct Found {
     /// By idempotency key.
     pub runs: BTreeMap<String, (RunId, Arc<Request>)>,
     pub conversations: BTreeMap<String, Conversation>,
+    /// Those that were asked for by id or by key.
+    pub tasks: BTreeMap<TaskId, Task>,
+    pub task_keys: BTreeMap<String, TaskId>,
+    /// Those that are sealed.
+    pub artifacts: BTreeSet<Artifact>,
 }

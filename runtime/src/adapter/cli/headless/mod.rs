@@ -91,8 +91,10 @@ impl Headless {
         if outcome.is_ok() && process.session.is_none() {
             folder.mark_unresumable()?;
         }
-        if let Some(uninterrupted) = lease.process.take_if(|process| process.phase() == Phase::InTurn) {
-            uninterrupted.retire().await;
+        // Another task may get the checkout, so a task's process is not kept.
+        let is_task = job.request.work.is_some();
+        if let Some(process) = lease.process.take_if(|process| is_task || process.phase() == Phase::InTurn) {
+            process.retire().await;
         }
         outcome
     }

@@ -11,6 +11,7 @@ impl Bench {
             assert_eq!(change.seq, *cursor);
             match change.news {
                 News::Run { state, node, .. } => format!("run {state} on {}", node.unwrap_or("none".into())),
+                News::Task { task, state } => format!("task {task} {state}"),
                 News::Approval { id, state, .. } => format!("approval {id} {state:?}"),
                 News::Node { node, state } => format!("node {node} {state:?}"),
                 News::Quota { node, spent_until, .. } => {

@@ -7,6 +7,7 @@ mod intake;
 mod model;
 mod restarts;
 mod routing;
+mod tasks;
 
 use std::time::Duration;
 
@@ -147,7 +148,7 @@ impl Bench {
     fn submit(&mut self, request: Request, key: Option<String>) -> Result<RunId, Refusal> {
         self.ids += 1;
         let conversations = request.conversation.iter().cloned().collect();
-        let lookup = Lookup { keys: key.iter().cloned().collect(), conversations };
+        let lookup = Lookup { keys: key.iter().cloned().collect(), conversations, ..Lookup::default() };
         let found = self.runtime.block_on(self.store.lookup(lookup)).unwrap();
         let id = RunId(format!("run-{:03}", self.ids));
         let result =

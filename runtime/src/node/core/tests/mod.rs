@@ -79,7 +79,7 @@ struct Rig {
 impl Rig {
     fn restored(held: Vec<Held>) -> Self {
         let now = Instant::now();
-        let mut rig = Self { core: Core::new(now, held), now };
+        let mut rig = Self { core: Core::new(now, held, &Default::default()), now };
         rig.wait(Duration::ZERO);
         rig
     }
@@ -414,4 +414,29 @@ fn a_tools_input_that_is_too_deep_becomes_text_and_a_callers_fails_the_run() {
     let mut rig = Rig::running();
     assert_eq!(rig.event(call(deep, true)), [Effect::Stop(id())]);
     assert!(failure(&rig.event(complete())).message.contains("100 levels"));
+}
+
+#[test]
+fn a_tasks_run_that_only_waits_for_the_edge_has_no_time_limit() {
+    let mut rig = Rig::running();
+    rig.step(Input::Finished(id()));
+    assert_eq!(rig.core.wake_at(), None);
+}
+
+#[test]
+fn an_attempt_whose_checkout_holds_work_ends_only_once_that_is_delivered() {
+    let now = Instant::now();
+    let held = vec![Held { attempt: id(), session: None, events: Vec::new() }];
+    let mut rig = Rig { core: Core::new(now, held, &[id()].into()), now };
+    rig.ready();
+    assert!(frames(&rig.frame(FromEdge::Resume { attempt: id(), cursor: 0 })).is_empty());
+    assert_eq!(failure(&rig.step(Input::Recovered(id()))).kind, ErrorKind::Interrupted);
+}
+
+#[test]
+fn a_suspended_attempt_lets_the_node_stop_and_gets_no_ending() {
+    let mut rig = Rig::running();
+    rig.step(Input::Shutdown);
+    assert_eq!(rig.step(Input::Suspended(id())), []);
+    assert!(!rig.core.has_running() && !rig.core.is_delivering());
 }

@@ -153,7 +153,7 @@ impl World {
                 }
                 self.store = None;
                 let (store, held) = NodeStore::open(&Host::real(), self.folder.path()).unwrap();
-                (self.store, self.core) = (Some(store), Core::new(self.now, held));
+                (self.store, self.core) = (Some(store), Core::new(self.now, held, &Default::default()));
                 self.act(Action::Reconnect);
             }
             Action::Wait(time) => {

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
-use super::rows;
-use crate::domain::{Body, Change, Event, Request, Run, RunId};
-use crate::store::edge::{Abridged, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery};
+use super::{artifacts, rows, tasks};
+use crate::domain::{
+    Artifact, Body, Change, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task, TaskId,
+};
+use crate::store::edge::{Abridged, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery};
 use crate::store::{Database, Json, StoreError, Time, json, select_one};
 
 pub struct SqliteHistory(pub(super) Database);
@@ -99,6 +101,28 @@ impl History for SqliteHistory {
         self.0
             .blocking(move |connection| page(connection, sql, [signed(after)], EVENTS_PAGE_BYTES, read))
             .await
+    }
+
+    async fn task(&self, id: TaskId) -> Result<Option<Task>, StoreError> {
+        self.0.blocking(move |connection| tasks::by_id(connection, id)).await
+    }
+
+    async fn tasks(&self, query: TasksQuery) -> Result<Vec<Task>, StoreError> {
+        self.0.blocking(move |connection| tasks::page(connection, query)).await
+    }
+
+    async fn latest_packs(&self, repository: RepositoryId) -> Result<Vec<Pack>, StoreError> {
+        self.0.blocking(move |connection| tasks::latest_packs(connection, &repository)).await
+    }
+
+    async fn is_sealed(&self, artifact: &Artifact) -> Result<bool, StoreError> {
+        let artifact = artifact.clone();
+        self.0.blocking(move |connection| artifacts::is_sealed(connection, &artifact)).await
+    }
+
+    async fn piece(&self, digest: &Digest, number: u64) -> Result<Option<Vec<u8>>, StoreError> {
+        let digest = digest.clone();
+        self.0.blocking(move |connection| artifacts::piece(connection, &digest, signed(number))).await
     }
 }
 

@@ -1,9 +1,11 @@
 //! The edge's store on SQLite.
 
+mod artifacts;
 mod history;
 mod prune;
 mod rows;
 mod snapshot;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -81,6 +83,20 @@ impl Store for SqliteStore {
                     found.conversations.insert(name, conversation);
                 }
             }
+            for id in wanted.tasks {
+                found.tasks.extend(tasks::by_id(connection, id)?.map(|task| (id, task)));
+            }
+            for key in wanted.task_keys {
+                if let Some(task) = tasks::by_key(connection, &key)? {
+                    found.task_keys.insert(key, task.id);
+                    found.tasks.insert(task.id, task);
+                }
+            }
+            for artifact in wanted.artifacts {
+                if artifacts::is_sealed(connection, &artifact)? {
+                    found.artifacts.insert(artifact);
+                }
+            }
             Ok(found)
         };
         self.database.blocking(work).await
@@ -99,5 +115,14 @@ impl Store for SqliteStore {
 
     async fn prune(&self, cutoff: Timestamp) -> Result<bool, CommitError> {
         self.database.commit(move |connection| prune::some(connection, cutoff)).await
+    }
+
+    async fn prune_artifacts(&self, cutoff: Timestamp) -> Result<bool, CommitError> {
+        // Usually there is none, and then nothing is written.
+        let unused = self.database.blocking(move |connection| artifacts::unused(connection, cutoff)).await;
+        let Some(digest) = unused.map_err(CommitError::NotStored)? else { return Ok(false) };
+        self.database
+            .commit(move |connection| artifacts::delete_some(connection, &digest).map(|()| true))
+            .await
     }
 }

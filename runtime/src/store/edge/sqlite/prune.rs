@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::Connection;
 
+use super::tasks;
 use crate::store::{Time, execute, select};
 
 /// Few enough that runs in progress do not notice.
@@ -11,7 +12,7 @@ const CHANGES_AT_ONCE: usize = 1000;
 
 /// Returns whether there may be more to delete.
 pub fn some(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<bool> {
-    if runs(connection, cutoff)? + changes(connection, cutoff)? > 0 {
+    if tasks::prune(connection, cutoff)? + runs(connection, cutoff)? + changes(connection, cutoff)? > 0 {
         return Ok(true);
     }
     let sql = "DELETE FROM conversations WHERE name NOT IN (SELECT conversation FROM conversation_runs)";
@@ -19,7 +20,7 @@ pub fn some(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<bool
 }
 
 fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
-    let sql = "SELECT id FROM runs WHERE ended_at < ? LIMIT ?";
+    let sql = "SELECT id FROM runs WHERE ended_at < ? AND id NOT IN (SELECT run FROM task_runs) LIMIT ?";
     let old: Vec<String> = select(connection, sql, (Time(cutoff), RUNS_AT_ONCE), |row| row.get(0))?;
     for id in &old {
         for sql in [

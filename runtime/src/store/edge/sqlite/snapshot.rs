@@ -3,6 +3,7 @@
 use rusqlite::{Connection, Row};
 
 use super::rows::{self, readable};
+use super::tasks;
 use crate::domain::{ErrorKind, Failure, RunId};
 use crate::store::edge::{Approval, Attempt, Declined, OpenRun, Progress, Snapshot};
 use crate::store::{Time, select, select_one};
@@ -19,6 +20,8 @@ pub fn read(connection: &Connection) -> rusqlite::Result<Snapshot> {
         })?,
         last_change: connection.query_row("SELECT ifnull(max(seq), 0) FROM changes", (), |row| row.get(0))?,
         conversations: Default::default(),
+        tasks: tasks::open(connection)?,
+        last_task: tasks::last_id(connection)?,
     };
     for name in snapshot.runs.iter().filter_map(|run| run.request.as_ref()?.conversation.as_ref()) {
         let sql = "SELECT record FROM conversations WHERE name = ?";

@@ -2,6 +2,7 @@
 
 use rusqlite::{Connection, params};
 
+use super::{artifacts, tasks};
 use crate::domain::{Body, Change, Event};
 use crate::store::edge::{Abridged, TextSpan, Write};
 use crate::store::{Json, Time, execute};
@@ -12,6 +13,9 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
         Write::Accept { run: id, key, request, at } => {
             if let Some(conversation) = &request.conversation {
                 run("INSERT INTO conversation_runs VALUES (?, ?)", params![id.0, conversation])?;
+            }
+            if let Some(work) = &request.work {
+                run("INSERT INTO task_runs VALUES (?, ?)", params![id.0, work.task.0])?;
             }
             run(
                 "INSERT INTO runs (id, idempotency_key, state, created_at, request) VALUES (?, ?, 'queued', ?, ?)",
@@ -71,6 +75,8 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
         Write::Change(Change { seq, at, news }) => {
             run("INSERT INTO changes VALUES (?, ?, ?)", params![seq, Time(*at), Json(news)])
         }
+        Write::Task { task, key } => tasks::put(connection, task, key.as_deref()),
+        Write::Upload { upload, at } => artifacts::upload(connection, upload, *at),
     }
 }
 

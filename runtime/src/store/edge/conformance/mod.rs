@@ -1,6 +1,10 @@
 //! What the edge relies on in any store. An implementation supplies a [`Place`], and calls
 //! [`conformance_suite!`] with it.
 
+mod tasks;
+
+pub use tasks::*;
+
 use std::io;
 use std::sync::Arc;
 
@@ -27,7 +31,10 @@ macro_rules! conformance_suite {
             pages_are_bounded_by_bytes_and_miss_nothing,
             the_latest_run_of_a_request_is_open_or_recent,
             pruning_takes_what_is_old_and_leaves_the_rest_whole,
-            pruning_leaves_no_hole_in_the_feed_and_keeps_its_count
+            pruning_leaves_no_hole_in_the_feed_and_keeps_its_count,
+            a_task_is_found_by_its_id_its_key_and_its_state,
+            an_artifact_is_sealed_only_whole_and_then_never_changes,
+            pruning_takes_a_settled_task_with_what_only_it_needs
         );
     };
     ($place:expr; $($case:ident),+) => {$(
@@ -152,7 +159,7 @@ pub async fn a_snapshot_has_what_is_open_and_nothing_that_has_ended(place: &impl
     ];
     let (store, _) = after(place, writes.into_iter().chain(events.clone().map(Write::Event))).await;
 
-    let Snapshot { runs, conversations, nodes, accounts, last_change } = store.snapshot().await.unwrap();
+    let Snapshot { runs, conversations, nodes, accounts, last_change, .. } = store.snapshot().await.unwrap();
     assert_eq!(Vec::from_iter(conversations), [("talk".into(), conversation())]);
     assert_eq!((Vec::from_iter(nodes), last_change), (vec![("a".into(), node)], 1));
     assert_eq!(Vec::from_iter(accounts), [(account("a"), spent)]);
@@ -184,8 +191,12 @@ pub async fn a_commit_that_fails_stores_none_of_its_writes(place: &impl Place) {
 pub async fn a_lookup_finds_keys_and_conversations(place: &impl Place) {
     let (store, _) = after(place, [begin(AWKWARD), accept("run", Some(AWKWARD)), end("run", 1, 1, "")]).await;
     let keys = ["key of run".into(), "key of nothing".into()].into();
-    let found =
-        store.lookup(Lookup { keys, conversations: [AWKWARD.into(), "안녕 ".into()].into() }).await.unwrap();
+    let found = store
+        .lookup(Lookup {
+            keys, conversations: [AWKWARD.into(), "안녕 ".into()].into(), ..Lookup::default()
+        })
+        .await
+        .unwrap();
     assert_eq!(
         Vec::from_iter(found.runs),
         [("key of run".into(), (id("run"), request(Some(AWKWARD)).into()))]
@@ -287,7 +298,10 @@ pub async fn pruning_takes_what_is_old_and_leaves_the_rest_whole(place: &impl Pl
     assert_eq!(Vec::from_iter(runs.iter().map(|run| &run.value.text)), ["", "kept"]);
     assert_eq!(history.events(&id("299"), 0).await.unwrap().value, []);
     let conversations = ["over", "recent", "open"].map(String::from).into();
-    let found = store.lookup(Lookup { keys: ["key of 0".into()].into(), conversations }).await.unwrap();
+    let found = store
+        .lookup(Lookup { keys: ["key of 0".into()].into(), conversations, ..Lookup::default() })
+        .await
+        .unwrap();
     assert_eq!(
         (found.runs.len(), Vec::from_iter(found.conversations.keys())),
         (0, vec![&"open".into(), &"recent".into()])

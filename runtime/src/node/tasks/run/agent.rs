@@ -1,0 +1,102 @@
+//! The agent's turn in a task's run: in the session that it had, or in a new one with a brief.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tracing::debug;
+
+use super::TaskRun;
+use crate::adapter::{Decision, Job, Sink};
+use crate::domain::{Body, ErrorCode, ErrorKind, Outcome, Request, TargetName};
+use crate::node::tasks::sessions::Session;
+
+impl TaskRun<'_> {
+    /// Also gives the session, if it knows all that has happened in the task.
+    pub(super) async fn agent_turn(
+        &self,
+        cwd: PathBuf,
+        session: Option<Session>,
+        mut decisions: mpsc::UnboundedReceiver<Decision>,
+        sink: &mut Sink,
+    ) -> (Outcome, Option<Session>) {
+        if let Some(session) = session.filter(|session| session.target == self.request.target) {
+            debug!(path = "task's session resumed", run = %self.attempt.run);
+            match self.turn_in(Some(session), cwd.clone(), &mut decisions, sink).await {
+                // Agents delete their old sessions, and some cannot resume one that was cut short.
+                (Err(failure), _)
+                    if (failure.kind, failure.code) == (ErrorKind::Agent, Some(ErrorCode::NotStarted)) =>
+                {
+                    sink.emit(Body::notice(
+                        "the agent cannot resume its session, so it gets a brief in a new one",
+                    ))
+                    .await;
+                }
+                turn => return turn,
+            }
+        }
+        self.turn_in(None, cwd, &mut decisions, sink).await
+    }
+
+    async fn turn_in(
+        &self,
+        session: Option<Session>,
+        cwd: PathBuf,
+        decisions: &mut mpsc::UnboundedReceiver<Decision>,
+        sink: &mut Sink,
+    ) -> (Outcome, Option<Session>) {
+        let mut request = Request::clone(self.request);
+        let (conversation, resume) = match session {
+            Some(Session { conversation, id, .. }) => (conversation, Some(id)),
+            None => {
+                request.prompt = self.work.brief.clone().unwrap_or(request.prompt);
+                (format!("task from run {}", self.attempt.run), None)
+            }
+        };
+        if self.adapters.keeps_conversations(&request.target) {
+            request.conversation = Some(conversation.clone());
+            request.system = self.instructions();
+        }
+        let target = request.target.clone();
+        // A job takes its receiver with it, and a second job may need one.
+        let (forward, forwarded) = mpsc::unbounded_channel();
+        let forwarding = async {
+            while let Some(decision) = decisions.recv().await {
+                forward.send(decision).ok();
+            }
+            pending().await
+        };
+        let job = Job {
+            profile: TargetName::model_of(&target).to_owned(),
+            request: Arc::new(request),
+            cwd,
+            resume: resume.clone(),
+            stop: self.stop.clone(),
+            decisions: forwarded,
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.adapters.play(job, sink) => outcome,
+            never = forwarding => never,
+        };
+        sink.settle(&outcome).await;
+        let id = sink.take_session().or(resume).filter(|_| outcome.is_ok() || sink.has_shown_work());
+        (outcome, id.map(|id| Session { target, conversation, id }))
+    }
+
+    /// An agent that is not told what it may run spends its turn on commands that are denied.
+    fn instructions(&self) -> Option<String> {
+        let check = self.work.check.as_ref().map(|check| {
+            format!("When you finish, your change is checked with this command, at the repository's root: {check}\n")
+        });
+        let allowed = (!self.request.allow.is_empty()).then(|| {
+            let commands: String =
+                self.request.allow.iter().map(|command| format!("- {command}\n")).collect();
+            format!(
+                "You may run these commands, each by itself, with no `cd`, pipe or redirection:\n{commands}"
+            )
+        });
+        Some(String::from_iter(check.into_iter().chain(allowed))).filter(|text| !text.is_empty())
+    }
+}
