@@ -45,8 +45,8 @@ def memory_mib(process: subprocess.Popen, field: str = "VmRSS") -> float:
 
 
 def cpu_s(process: subprocess.Popen) -> float:
-    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    """The clock is the one that `clock_getcpuclockid` gives on Linux. It also counts threads that have ended."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def medians(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
