@@ -6,7 +6,7 @@ mod provider;
 mod registry;
 mod sink;
 
-pub(crate) use cli::{ConversationTable, ProcessSet, ScriptOutcome, version_in};
+pub(crate) use cli::{ConversationTable, ProcessSet, ScriptOutcome, prune_folders, version_in};
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
 pub(crate) use sink::{Report, Sink};

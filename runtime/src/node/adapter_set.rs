@@ -10,12 +10,14 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{info, warn};
 
 use super::error::NodeError;
 use super::workspace::Workspace;
-use crate::adapter::{Adapter, ConversationTable, Decision, Job, NodeContext, ProcessSet, Registry, Sink};
+use crate::adapter::{
+    Adapter, ConversationTable, Decision, Job, NodeContext, ProcessSet, Registry, Sink, prune_folders,
+};
 use crate::config::NodeSetup;
 use crate::domain::usage::Reading;
 use crate::domain::{ErrorKind, Failure, Outcome, Request, Target, TargetName};
@@ -42,6 +44,7 @@ pub struct AdapterSet {
     /// Replaced when a broken profile starts after all.
     started: Mutex<Arc<Started>>,
     closing: CancellationToken,
+    _pruning: Option<AbortOnDropHandle<()>>,
 }
 
 struct Started {
@@ -94,8 +97,11 @@ impl AdapterSet {
             }
             warn!("{error}");
         }
+        let _pruning = setup
+            .keep_runs
+            .map(|keep| AbortOnDropHandle::new(tokio::spawn(prune_folders(context.clone(), keep))));
         let started = Mutex::new(Arc::new(Started { context, registry, has_folders }));
-        Ok(Self { setup, tasks: TaskTracker::new(), started, closing: CancellationToken::new() })
+        Ok(Self { setup, tasks: TaskTracker::new(), started, closing: CancellationToken::new(), _pruning })
     }
 
     /// Tries the broken profiles again after growing pauses, since the cause may pass, as an upgrade

@@ -19,7 +19,7 @@ mod stderr;
 mod stream;
 mod tui;
 
-pub(crate) use headless::ConversationTable;
+pub(crate) use headless::{ConversationTable, prune_folders};
 pub(crate) use process_set::ProcessSet;
 pub(crate) use script::ScriptOutcome;
 
@@ -27,10 +27,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::driver::{Driver, Mode};
-use self::headless::{Conversations, Headless, prune_folders};
+use self::headless::{Conversations, Headless};
 use self::one_shot::OneShot;
 use self::persistent::Persistent;
 use self::profile::{Profile, agent_of, environment};
@@ -207,15 +206,13 @@ fn prompt_only(request: Arc<Request>) -> Result<Arc<Request>, Failure> {
 
 pub struct Cli {
     accounts: Vec<Account>,
-    _pruning: Option<AbortOnDropHandle<()>>,
 }
 
 impl Cli {
     pub fn new(node: NodeContext, setup: &NodeSetup, profiles: Vec<CliProfile>) -> Self {
         let conversations = Conversations::new(node.conversations.clone(), setup);
         let account = |config| Account::new(Arc::new(Profile::new(config, node.clone())), &conversations);
-        let prune = |keep| AbortOnDropHandle::new(tokio::spawn(prune_folders(node.clone(), keep)));
-        Self { accounts: profiles.into_iter().map(account).collect(), _pruning: setup.keep_runs.map(prune) }
+        Self { accounts: profiles.into_iter().map(account).collect() }
     }
 
     fn account(&self, name: &str) -> Result<&Account, Failure> {
