@@ -22,6 +22,15 @@ impl Machine {
     }
 }
 
+/// Closing the file would not free its lock while a child that is being started still shares it.
+struct Locked(File);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
+}
+
 fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
@@ -90,7 +99,7 @@ impl Files for Machine {
         self.create_parent(path)?;
         let file = open_private(path)?;
         file.try_lock()?;
-        Ok(Box::new(file))
+        Ok(Box::new(Locked(file)))
     }
 }
 
