@@ -132,7 +132,11 @@ async fn check(tree: &[(PathBuf, Content)], drafts: &[Edit], rounds: &[Vec<Edit>
     }
     if let Some(change) = &task.change {
         fs::write(world.path("patch"), world.bytes(&change.patch)).unwrap();
-        world.owner("cp -RP . ~/patched; cd ~/patched; git add -A; git apply --index ~/patch");
+        // Through an index, since `git apply` stumbles over a link that becomes a folder.
+        world.owner(
+            "export GIT_INDEX_FILE=~/index; git add -A; git apply --cached ~/patch
+            mkdir ~/patched; git checkout-index --all --prefix ~/patched/",
+        );
         assert_eq!(files_of(&world.path("patched")), expected, "by the patch");
         world.apply(&task).await.unwrap();
     }
@@ -142,7 +146,7 @@ async fn check(tree: &[(PathBuf, Content)], drafts: &[Edit], rounds: &[Vec<Edit>
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 24,
-        max_shrink_iters: 200,
+        max_shrink_iters: 60,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
