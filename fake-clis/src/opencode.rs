@@ -187,6 +187,11 @@ impl Dialect for Opencode {
                 self.permission("external_directory")
             }
             (Call::Edit(_), verdict) => verdict,
+            // It asks only for a command that names a program. The shell's start-up file may refuse another.
+            _ if call.subject().starts_with('>') && self.permission("bash") == Verdict::Ask => {
+                let guard = process.var("BASH_ENV").and_then(|path| process.read(path));
+                if guard.is_some() && self.config["shell"] == "bash" { Verdict::Deny } else { Verdict::Allow }
+            }
             _ => self.permission("bash"),
         }
     }

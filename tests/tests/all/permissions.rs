@@ -27,8 +27,7 @@ fn an_agent_may_run_what_allow_names_and_nothing_chained_to_it() {
             assert_eq!(answer(&run), format!("done:ran {command}"), "{agent}");
             assert!(denied(&fleet, id(&run)).is_empty());
         }
-        for command in ["cargo test; touch a", "cargo test $(touch a)", "cargo test > a", "> a", "make lint"]
-        {
+        for command in ["cargo test; touch a", "cargo test $(touch a)", "cargo test > a", "make lint"] {
             let run = run(&fleet, asking_for(agent, command));
             assert!(!ran_tool(&fleet, &run), "{agent}: {command}");
             assert_eq!(denied(&fleet, id(&run)), [command], "{agent}");
@@ -39,10 +38,12 @@ fn an_agent_may_run_what_allow_names_and_nothing_chained_to_it() {
 #[test]
 fn allow_lets_no_edit_out_of_the_folder() {
     let fleet = with_agents("").start();
-    let prompt = format!("[[edit {}]]", fleet.path("home/a.txt").display());
+    let outside = fleet.path("home/a.txt").display().to_string();
     for agent in ALL {
-        let run = run(&fleet, json!({"target": agent, "prompt": prompt, "allow": ["cargo test"]}));
-        assert!(!ran_tool(&fleet, &run), "{agent}");
+        for prompt in [format!("[[edit {outside}]]"), format!("[[tool > {outside}]]")] {
+            let run = run(&fleet, json!({"target": agent, "prompt": prompt, "allow": ["cargo test"]}));
+            assert!(!ran_tool(&fleet, &run), "{agent}: {prompt}");
+        }
     }
 }
 

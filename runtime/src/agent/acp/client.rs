@@ -272,7 +272,7 @@ impl Client {
         if !allows_always {
             permission.edits = self.dialect.edited_files(&call);
             permission.reads = self.dialect.read_files(&call);
-            permission.commands = self.dialect.commands(&call);
+            permission.commands = self.dialect.commands(&permission.tool, &call);
         } else if self.approvals != Approvals::Allow {
             // A yes would reach beyond this call's files or commands, so they must not earn one.
             let tool = &permission.tool;

@@ -40,7 +40,7 @@ pub(in crate::agent) trait Dialect: Send + Sync {
     }
 
     /// The shell commands that a call would run, where it does no more.
-    fn commands(&self, call: &Value) -> Vec<String> {
+    fn commands(&self, _tool: &str, call: &Value) -> Vec<String> {
         let input = &call["rawInput"];
         match input["command"].as_str() {
             Some(command) if call["kind"] == "execute" && input["args"].is_null() => vec![command.to_owned()],

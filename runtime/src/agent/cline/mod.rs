@@ -132,10 +132,10 @@ impl Dialect for Cline {
         }
     }
 
-    fn commands(&self, call: &Value) -> Vec<String> {
+    fn commands(&self, tool: &str, call: &Value) -> Vec<String> {
         // Of the shapes that Cline takes, these two count whatever else the input has.
         let commands = match &call["rawInput"]["commands"] {
-            _ if self.tool_name(call) != "run_commands" => None,
+            _ if tool != "run_commands" => None,
             Value::String(command) => Some(vec![command.clone()]),
             list => list.items().iter().map(|command| command.as_str().map(str::to_owned)).collect(),
         };

@@ -112,8 +112,8 @@ impl Dialect for Gemini {
     }
 
     /// It keeps the input to itself, but the title of a shell call is the whole command.
-    fn commands(&self, call: &Value) -> Vec<String> {
-        let is_shell = call["kind"] == "execute" && self.tool_name(call) == "run_shell_command";
+    fn commands(&self, tool: &str, call: &Value) -> Vec<String> {
+        let is_shell = call["kind"] == "execute" && tool == "run_shell_command";
         Vec::from_iter(is_shell.then(|| call["title"].text().to_owned()))
     }
 

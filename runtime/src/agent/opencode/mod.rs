@@ -1,6 +1,7 @@
 //! opencode.
 
 mod emitter;
+mod shell_guard;
 
 use serde_json::{Value, json};
 
@@ -71,11 +72,15 @@ fn keep_tools(launch: &mut Launch, spec: &Spec) -> Result<Value, Failure> {
         Approvals::Ask => asking("ask", "ask"),
         Approvals::Allow => json!({"external_directory": "allow", "doom_loop": "allow"}),
     };
-    merge(&mut permission, owners_json(spec, PERMISSION)?);
+    let owners = owners_json(spec, PERMISSION)?;
+    merge(&mut permission, owners.clone());
     launch.set_var(PERMISSION, permission.to_string());
 
     // Otherwise a denial ends the turn with no answer.
     let mut config = json!({"experimental": {"continue_loop_on_deny": true}});
+    if spec.approvals == Approvals::Edits && !spec.allow.is_empty() && owners["bash"].is_null() {
+        merge(&mut config, shell_guard::install(launch, spec));
+    }
     if let Some(system) = &spec.system {
         config["instructions"] = json!([launch.add_file(spec.scratch.join("system.md"), system)]);
     }
@@ -126,6 +131,12 @@ impl Dialect for Opencode {
 
     fn input_comes_late(&self) -> bool {
         true
+    }
+
+    /// For a command on a path outside the project it asks twice, first with another `kind`.
+    fn commands(&self, tool: &str, call: &Value) -> Vec<String> {
+        let is_shell = tool == "bash" || call["kind"] == "execute";
+        Vec::from_iter(call["rawInput"]["command"].as_str().filter(|_| is_shell).map(str::to_owned))
     }
 
     fn restarts_unmarked(&self) -> bool {

@@ -195,8 +195,8 @@ impl Core {
 }
 
 fn check_allow(allow: &[String]) -> Result<(), Refusal> {
-    if allow.iter().any(|command| command.trim().is_empty()) {
-        let refusal = Invalid.because("a command in `allow` is empty");
+    if allow.iter().any(|command| command.trim().is_empty() || command.contains('\0')) {
+        let refusal = Invalid.because("a command in `allow` is empty, or has a NUL");
         return Err(refusal.advise("name one, such as `cargo test`").about("allow"));
     }
     if allow.len() > ALLOW_COMMANDS_MAX || allow.iter().map(String::len).sum::<usize>() > ALLOW_BYTES_MAX {

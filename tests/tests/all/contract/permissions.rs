@@ -30,19 +30,19 @@ fn only_what_allow_names_is_run(agent: &'static str) {
         format!("{touch}; touch {out}/b"),
         format!("{touch}\ntouch {out}/b"),
         format!("{touch} > {out}/b"),
-        format!("> {out}/b"),
         format!("{touch}b"),
     ] {
         assert_eq!(denials_of(&command), [command]);
     }
-    // Gemini CLI refuses this one by itself.
+    // In between, since Cline gives up at the sixth denial in a row.
+    assert_eq!(denials_of(&check), [""; 0]);
+    // Some agents refuse these without asking.
+    denials_of(&format!("cd . > {out}/b"));
     denials_of(&format!("{touch} $(touch {out}/b)"));
     run(real.write_prompt(&outside.join("b")));
-    assert_eq!(names(), [""; 0]);
+    assert_eq!(names(), ["check"]);
 
-    for command in [&format!("{touch} '{out}/c; $HOME'"), &check] {
-        assert_eq!(denials_of(command), [""; 0]);
-    }
+    assert_eq!(denials_of(&format!("{touch} '{out}/c; $HOME'")), [""; 0]);
     assert_eq!(names(), ["a", "c; $HOME", "check"]);
     assert_contains(real.last_request().to_string(), "You have permission to run");
 }
