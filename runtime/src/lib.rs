@@ -32,8 +32,7 @@ mod link;
 pub mod node;
 #[doc(hidden)]
 pub mod programs;
-#[doc(hidden)]
-pub mod repository;
+mod repository;
 pub mod run;
 mod store;
 mod terminal;

@@ -1,16 +1,17 @@
 //! The `iop` commands' side of the HTTP API.
 #![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
 
+mod artifacts;
 mod follow;
 mod local;
 mod routes;
+mod task_routes;
 
 pub use local::LocalEdge;
 
 use std::cell::RefCell;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
@@ -50,9 +51,16 @@ pub enum Error {
     Refused { status: u16, message: String },
     #[error("the reply is not one of iop's ({0}); check IOP_URL")]
     Strange(String),
+    /// An artifact cannot be read here, or came other than it was stored.
+    #[error("{0}")]
+    Artifact(String),
 }
 
 impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { status: 404, .. })
+    }
+
     fn may_pass(&self) -> bool {
         matches!(
             self,
@@ -144,19 +152,12 @@ impl Client {
         &self,
         method: Method,
         path: &str,
-        key: Option<&str>,
-        body: Option<&impl Serialize>,
+        fill: impl FnOnce(http::Request<'_>) -> http::Request<'_>,
     ) -> Result<Response, Error> {
         let (url, token) = self.locate()?;
         let http = http::Client::new(self.host.net.clone(), &url)?;
-        let mut request = http.request(method, path).header("authorization", &format!("Bearer {token}"));
-        if let Some(key) = key {
-            request = request.header("idempotency-key", key);
-        }
-        if let Some(body) = body {
-            request = request.json(body);
-        }
-        let response = in_time(request.send()).await?;
+        let request = http.request(method, path).header("authorization", &format!("Bearer {token}"));
+        let response = in_time(fill(request).send()).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -174,7 +175,7 @@ impl Client {
     }
 
     async fn send_bare(&self, method: Method, path: &str) -> Result<Response, Error> {
-        self.send(method, path, None, None::<&()>).await
+        self.send(method, path, |request| request).await
     }
 }
 

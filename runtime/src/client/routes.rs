@@ -1,4 +1,4 @@
-//! One method for each route that the commands call.
+//! One method for each route of runs and nodes that the commands call.
 
 use std::time::Duration;
 
@@ -13,15 +13,8 @@ use crate::domain::{Run, RunId};
 use crate::http::{Method, escape};
 
 impl Client {
-    /// Once the edge may have the run, this asks again until it knows; the key makes that one run.
     pub async fn submit(&self, run: &NewRun, key: &str) -> Result<Reply<Run>, Error> {
-        let attempt = async || read(self.send(Method::POST, "/v1/runs", Some(key), Some(run)).await?).await;
-        match attempt().await {
-            Err(Error::Broken(_) | Error::OutcomeUnknown(_) | Error::Refused { status: 502 | 504, .. }) => {
-                through_outage(attempt).await
-            }
-            settled => settled,
-        }
+        self.post_once("/v1/runs", run, key).await
     }
 
     pub async fn runs(
@@ -82,12 +75,36 @@ impl Client {
         self.get(&format!("/v1/usage?refresh={refresh}{filters}")).await
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Reply<T>, Error> {
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Reply<T>, Error> {
         read(self.send_bare(Method::GET, path).await?).await
     }
 
-    async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<Reply<T>, Error> {
-        read(self.send(Method::POST, path, None, Some(body)).await?).await
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<Reply<T>, Error> {
+        read(self.send(Method::POST, path, |request| request.json(body)).await?).await
+    }
+
+    /// Once the edge may have the request, this asks again until it knows; the key makes that one request.
+    pub(super) async fn post_once<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        key: &str,
+    ) -> Result<Reply<T>, Error> {
+        let attempt = async || {
+            let sent =
+                self.send(Method::POST, path, |request| request.header("idempotency-key", key).json(body));
+            read(sent.await?).await
+        };
+        match attempt().await {
+            Err(Error::Broken(_) | Error::OutcomeUnknown(_) | Error::Refused { status: 502 | 504, .. }) => {
+                through_outage(attempt).await
+            }
+            settled => settled,
+        }
     }
 }
 

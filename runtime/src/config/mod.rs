@@ -1,16 +1,18 @@
-//! The edge's and the node's configuration, checked once so that nothing inside has to.
+//! The configuration of an edge, a node and a repository, checked once so that nothing inside has to.
 
 mod adapters;
 mod address;
 mod edge;
 mod fields;
 mod node;
+mod repository;
 #[cfg(test)]
 mod tests;
 mod types;
 mod yaml;
 
 pub(crate) use fields::suggest;
+pub use repository::RepositoryConfig;
 pub use types::*;
 
 use std::path::{Path, PathBuf};
@@ -83,12 +85,24 @@ impl File {
         })
     }
 
+    /// A repository's `.iop.yaml`, which may be empty.
+    pub fn repository(&self) -> Result<RepositoryConfig, Error> {
+        repository::read(&Field::root(&self.parse()?)).map_err(|problem| self.locate(problem))
+    }
+
+    fn parse(&self) -> Result<yaml::Tree, Error> {
+        yaml::parse(&self.text).map_err(|why| Error(format!("{}: {why}", self.path.display())))
+    }
+
     fn check<T>(
         &self,
         read: impl FnOnce(&Field<'_>, &mut Context) -> Result<T, Problem>,
     ) -> Result<Checked<T>, Error> {
         let file = self.path.display();
-        let tree = yaml::parse(&self.text).map_err(|why| Error(format!("{file}: {why}")))?;
+        let tree = self.parse()?;
+        if matches!(tree, yaml::Tree::Null) {
+            return Err(Error(format!("{file}: is empty; `iop init` writes starter files")));
+        }
         let mut folder = std::path::absolute(&self.path).map_err(|why| Error(format!("{file}: {why}")))?;
         folder.pop();
         let mut context = Context { folder, warnings: Vec::new() };

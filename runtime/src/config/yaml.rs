@@ -47,10 +47,7 @@ pub fn parse(text: &str) -> Result<Tree, String> {
             _ => return Err("holds two documents; remove the `---` between them".to_owned()),
         }
     }
-    match found {
-        Tree::Null => Err("is empty; `iop init` writes starter files".to_owned()),
-        tree => Ok(tree),
-    }
+    Ok(found)
 }
 
 enum Shape {

@@ -5,16 +5,20 @@
 
 mod approvals;
 pub mod denials;
+mod patch;
 mod printer;
 pub mod quota;
 mod table;
 pub mod tables;
 pub mod targets;
+pub mod task_progress;
+pub mod task_tables;
 pub mod text;
 mod view;
 mod watch;
 
 pub use approvals::{Answers, Keyboard};
+pub use patch::{Lines, PatchPainter};
 pub use printer::{Paint, Printer, Stream};
 pub use table::Table;
 pub use view::{Form, View};

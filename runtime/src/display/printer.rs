@@ -75,6 +75,10 @@ impl Paint {
         self.with(AnsiColor::Yellow.on_default(), text)
     }
 
+    pub fn accent(self, text: impl Display) -> String {
+        self.with(AnsiColor::Cyan.on_default(), text)
+    }
+
     pub fn bad(self, text: impl Display) -> String {
         self.with(AnsiColor::Red.on_default(), text)
     }

@@ -6,8 +6,8 @@ use super::text::{self, line};
 use super::{Paint, Table};
 use crate::domain::{NodeStatus, Rest, Run, State, Target, TokenUsage};
 
-const PROMPT_COLUMNS_MIN: usize = 12;
-const PROMPT_COLUMNS_PIPED: usize = 60;
+pub(super) const PROMPT_COLUMNS_MIN: usize = 12;
+pub(super) const PROMPT_COLUMNS_PIPED: usize = 60;
 
 pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) -> String {
     if runs.is_empty() {
@@ -34,32 +34,46 @@ pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) 
 
 /// All that is known of one run.
 pub fn run(run: &Run, now: Timestamp, paint: Paint) -> String {
-    let when = |at: Timestamp| format!("{} ({})", at.strftime("%F %T UTC"), text::ago(at, now));
-    let facts = [
-        ("run", Some(line(&run.id.0))),
-        ("state", Some(state(run.state, paint))),
-        ("waiting for", run.waiting_for.as_deref().map(line)),
-        ("target", Some(line(&run.target) + if run.agentic { "" } else { " (chat)" })),
-        ("node", run.node.as_deref().map(line)),
-        ("conversation", run.conversation.as_deref().map(line)),
-        ("created", Some(when(run.created_at))),
-        ("took", run.started_at.zip(run.ended_at).map(|(start, end)| text::took(start, end))),
-        ("tokens", run.usage.map(tokens)),
-        ("finish", run.finish.map(|finish| finish.to_string())),
-        ("metadata", run.metadata.as_ref().map(|value| line(&value.to_string()))),
-        ("error", run.error.as_ref().map(|error| text::safe(&format!("{}: {error}", error.kind)))),
-    ];
+    let mut shown = facts(
+        paint,
+        [
+            ("run", Some(line(&run.id.0))),
+            ("state", Some(state(run.state, paint))),
+            ("waiting for", run.waiting_for.as_deref().map(line)),
+            ("target", Some(line(&run.target) + if run.agentic { "" } else { " (chat)" })),
+            ("node", run.node.as_deref().map(line)),
+            ("conversation", run.conversation.as_deref().map(line)),
+            ("created", Some(when(run.created_at, now))),
+            ("took", run.started_at.zip(run.ended_at).map(|(start, end)| text::took(start, end))),
+            ("tokens", run.usage.map(tokens)),
+            ("finish", run.finish.map(|finish| finish.to_string())),
+            ("metadata", run.metadata.as_ref().map(|value| line(&value.to_string()))),
+            ("error", run.error.as_ref().map(|error| text::safe(&format!("{}: {error}", error.kind)))),
+        ],
+    );
+    let answer = if run.state == State::Complete { "Answer" } else { "Text so far" };
+    shown += &section(paint, "Prompt", &text::safe(&run.prompt));
+    shown + &section(paint, answer, &text::safe(&run.text))
+}
+
+/// A line for each that has a value, which is safe already.
+pub(super) fn facts<const N: usize>(paint: Paint, facts: [(&str, Option<String>); N]) -> String {
     let fact = |(name, value): (&str, Option<String>)| {
         Some(format!("{}{}\n", paint.dim(format!("{name:14}")), value?))
     };
-    let mut shown: String = facts.into_iter().filter_map(fact).collect();
-    let answer = if run.state == State::Complete { "Answer" } else { "Text so far" };
-    for (title, body) in [("Prompt", &run.prompt), (answer, &run.text)] {
-        if !body.is_empty() {
-            shown += &format!("\n{}\n{}", paint.bold(title), text::ended(text::safe(body)));
-        }
+    facts.into_iter().filter_map(fact).collect()
+}
+
+/// Nothing where `body`, which is safe already, is empty.
+pub(super) fn section(paint: Paint, title: &str, body: &str) -> String {
+    if body.is_empty() {
+        return String::new();
     }
-    shown
+    text::ended(format!("\n{}\n{body}", paint.bold(title)))
+}
+
+pub(super) fn when(at: Timestamp, now: Timestamp) -> String {
+    format!("{} ({})", at.strftime("%F %T UTC"), text::ago(at, now))
 }
 
 pub fn tokens(usage: TokenUsage) -> String {
@@ -67,7 +81,7 @@ pub fn tokens(usage: TokenUsage) -> String {
     format!("{about}{} in, {about}{} out", usage.input_tokens, usage.output_tokens)
 }
 
-fn state(state: State, paint: Paint) -> String {
+pub(super) fn state(state: State, paint: Paint) -> String {
     match state {
         State::Complete => paint.good(state),
         State::Failed => paint.bad(state),

@@ -93,6 +93,20 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Such as `3.2 MiB`.
+pub fn size(bytes: u64) -> String {
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    match units.into_iter().find(|&(_, unit)| bytes >= unit) {
+        Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
+        None => count(bytes as usize, "byte"),
+    }
+}
+
+/// A file's name, or a command, on one safe line that hides none of its characters.
+pub fn name(name: &str) -> String {
+    safe(&name.replace('\n', "␊").replace('\r', "␍"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

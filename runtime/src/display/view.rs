@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::text::{self, clip, line, safe};
-use super::{Paint, Printer, Stream, denials};
+use super::{Answers, Keyboard, Paint, Printer, Stream, denials, task_progress};
 use crate::domain::{Body, Denial, Event, Finish};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -22,6 +22,8 @@ const NOTE_COLUMNS_PIPED: usize = 160;
 pub enum Form {
     /// The answer on stdout, and all else on stderr.
     Command,
+    /// As `Command`, but an answer that is not streamed is left for the task's end.
+    Task,
     /// Nothing on stdout, which is for JSON.
     Progress,
     /// Each event as a line of JSON on stdout.
@@ -34,6 +36,8 @@ pub struct View {
     printer: Printer,
     form: Form,
     pub node: Option<String>,
+    /// What starts each note, where several tasks share the screen.
+    subject: String,
     /// Where all but the answer goes.
     notes: Stream,
     paint: Paint,
@@ -50,6 +54,8 @@ pub struct View {
 
 struct Wait {
     what: String,
+    /// How far it has come.
+    detail: String,
     since: Instant,
     /// How long it had lasted when it last got a line.
     told: Option<Duration>,
@@ -59,12 +65,14 @@ impl View {
     pub fn new(printer: &Printer, form: Form) -> Self {
         let (notes, streams_text, on_terminal) = match form {
             Form::Console { on_terminal } => (Stream::Out, on_terminal, on_terminal),
-            _ => (Stream::Err, form == Form::Command && Stream::Out.is_terminal(), Stream::Err.is_terminal()),
+            Form::Command | Form::Task => (Stream::Err, Stream::Out.is_terminal(), Stream::Err.is_terminal()),
+            Form::Progress | Form::Events => (Stream::Err, false, Stream::Err.is_terminal()),
         };
         Self {
             printer: printer.clone(),
             form,
             node: None,
+            subject: String::new(),
             notes,
             paint: if on_terminal { notes.paint() } else { Paint::default() },
             streams_text,
@@ -75,6 +83,17 @@ impl View {
             asking: false,
             denials: Vec::new(),
         }
+    }
+
+    /// One of several on the same screen, so it prints only whole lines, each with its subject.
+    pub fn shared(printer: &Printer, subject: &str) -> Self {
+        let mut view = Self::new(printer, Form::Progress);
+        (view.subject, view.animates) = (format!("{subject}: "), false);
+        view
+    }
+
+    pub fn streams_text(&self) -> bool {
+        self.streams_text
     }
 
     pub fn printer(&self) -> &Printer {
@@ -112,6 +131,9 @@ impl View {
             // The console has no options to name.
             Body::Notice { denial: Some(denial), .. } if !in_console => self.denied(denial),
             Body::Notice { message, .. } => self.note(&line(message)),
+            Body::Phase { phase } => self.note(task_progress::phase(*phase)),
+            Body::Checkpoint { stat, .. } => self.note(&task_progress::checkpoint(stat, room)),
+            Body::Check(check) => self.say(&task_progress::check(&self.tag(), check, self.paint)),
             Body::Complete { text, finish, .. } => self.complete(text, *finish),
             Body::Error(failure) if in_console => {
                 self.say(&self.paint.bad(format!(
@@ -162,10 +184,22 @@ impl View {
         self.say(&shown);
     }
 
-    pub fn ask(&mut self) {
+    /// A question whose answer is yes or no.
+    pub fn ask(&mut self, question: &str) {
         self.clear();
-        self.printer.print(self.notes, self.paint.bold("Allow? [y/N] "));
+        self.printer.print(self.notes, self.paint.bold(format!("{question} [y/N] ")));
         (self.open_line, self.asking) = (Some(self.notes), true);
+    }
+
+    /// Says `lines`, which are safe already, and asks. Absent where there is no terminal to ask on.
+    pub async fn confirm(&mut self, lines: &str, question: &str) -> Option<bool> {
+        let mut keyboard = self.notes.is_terminal().then(Keyboard::open)??;
+        keyboard.prepare();
+        self.say(lines);
+        self.ask(question);
+        let yes = keyboard.answer().await;
+        self.answered(yes, keyboard.echoes());
+        Some(yes)
     }
 
     /// False once other output has come after the question.
@@ -192,7 +226,11 @@ impl View {
     }
 
     fn tag(&self) -> String {
-        if matches!(self.form, Form::Console { .. }) { self.label("event") + " " } else { "· ".to_owned() }
+        if matches!(self.form, Form::Console { .. }) {
+            self.label("event") + " "
+        } else {
+            format!("· {}", self.subject)
+        }
     }
 
     pub fn label(&self, kind: &str) -> String {
@@ -215,7 +253,12 @@ impl View {
     /// `what` completes "waiting for". The clock starts again when it changes.
     pub fn wait_for(&mut self, what: &str) {
         if self.wait.as_ref().is_none_or(|wait| wait.what != what) {
-            self.wait = Some(Wait { what: what.to_owned(), since: Instant::now(), told: None });
+            self.wait = Some(Wait {
+                what: what.to_owned(),
+                detail: String::new(),
+                since: Instant::now(),
+                told: None,
+            });
         }
     }
 
@@ -223,7 +266,7 @@ impl View {
     pub fn tick(&mut self) {
         let Some(wait) = self.wait.as_mut().filter(|_| self.open_line.is_none()) else { return };
         let lasted = wait.since.elapsed();
-        let clock = text::duration(lasted);
+        let clock = wait.detail.clone() + &text::duration(lasted);
         if self.animates && lasted >= SPINNER_AFTER {
             let frame = SPINNER[(lasted.as_millis() / 100) as usize % SPINNER.len()];
             let room = self.notes.columns().unwrap_or(80).saturating_sub(clock.len() + 6);
@@ -233,18 +276,34 @@ impl View {
         } else if !self.animates && lasted >= wait.told.map_or(WAIT_LINE_AFTER, |told| told + WAIT_LINE_EVERY)
         {
             wait.told = Some(lasted);
-            self.printer.offer(Stream::Err, format!("· waiting for {} ({clock})\n", line(&wait.what)));
+            let told = format!("· {}waiting for {} ({clock})\n", self.subject, line(&wait.what));
+            self.printer.offer(Stream::Err, told);
         }
     }
 
     /// Shows the wait for as long as `work` takes.
     pub async fn during<T>(&mut self, what: &str, work: impl Future<Output = T>) -> T {
+        self.during_with(what, || None, work).await
+    }
+
+    /// The same, with how far the work has come.
+    pub async fn during_with<T>(
+        &mut self,
+        what: &str,
+        progress: impl Fn() -> Option<String>,
+        work: impl Future<Output = T>,
+    ) -> T {
         self.wait_for(what);
         let mut work = std::pin::pin!(work);
         loop {
             match tokio::time::timeout(super::watch::TICK, &mut work).await {
                 Ok(done) => return done,
-                Err(_) => self.tick(),
+                Err(_) => {
+                    if let Some((wait, progress)) = self.wait.as_mut().zip(progress()) {
+                        wait.detail = progress + ", ";
+                    }
+                    self.tick();
+                }
             }
         }
     }

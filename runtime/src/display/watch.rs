@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::text::line;
 use super::{Answers, View};
-use crate::domain::{Body, Event, Failure, Run, RunId};
+use crate::domain::{Body, Event, Failure, Run, RunId, TaskPhase};
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// How often a run that has not started is asked what it waits for.
@@ -32,6 +32,8 @@ pub enum Update {
     Event(Event),
     /// The run has gone to this node.
     Node(Option<String>),
+    /// A line about the run, safe already.
+    Note(String),
     /// Whether the edge can be reached.
     Reachable(bool),
 }
@@ -73,6 +75,7 @@ struct Progress {
     started: bool,
     queued_for: Option<String>,
     tool: Option<String>,
+    phase: Option<TaskPhase>,
     unreachable: bool,
     cancelling: bool,
     cancelled: bool,
@@ -86,6 +89,7 @@ impl Progress {
     fn apply(&mut self, body: &Body) {
         match body {
             Body::Start => self.started = true,
+            Body::Phase { phase } => (self.phase, self.tool) = (Some(*phase), None),
             Body::ToolCall { name, .. } => self.tool = Some(name.clone()),
             Body::ToolResult { .. } | Body::Delta { .. } => self.tool = None,
             Body::Approval { id, tool, input } => {
@@ -100,14 +104,21 @@ impl Progress {
     }
 
     fn waits_for(&self, target: &str, node: Option<&str>) -> String {
+        let worker = match self.phase {
+            None | Some(TaskPhase::Agent) => target,
+            Some(TaskPhase::Fetch) => "the repository to arrive",
+            Some(TaskPhase::Checkout) => "a checkout",
+            Some(TaskPhase::Setup) => "the setup",
+            Some(TaskPhase::Check) => "the check",
+        };
         match (&self.queued_for, &self.tool, node) {
             _ if self.unreachable => "the edge to come back".to_owned(),
             _ if self.cancelling => "the run to stop; Ctrl-C again leaves it".to_owned(),
             _ if !self.approvals.is_empty() => "an approval".to_owned(),
             (Some(what), _, _) if !self.started => what.clone(),
             (_, Some(tool), _) => format!("the tool {tool}"),
-            (_, _, Some(node)) => format!("{target} on {node}"),
-            (_, _, None) => target.to_owned(),
+            (_, _, Some(node)) => format!("{worker} on {node}"),
+            (_, _, None) => worker.to_owned(),
         }
     }
 }
@@ -216,6 +227,7 @@ impl Watch<'_> {
         for update in batch {
             match update {
                 Update::Node(node) => self.view.node = node,
+                Update::Note(note) => self.view.note(&note),
                 Update::Reachable(reachable) => progress.unreachable = !reachable,
                 Update::Event(event) => {
                     progress.apply(&event.body);
@@ -247,7 +259,7 @@ impl Watch<'_> {
             progress.asking = true;
         }
         if progress.asking && !self.view.is_asking() {
-            self.view.ask();
+            self.view.ask("Allow?");
         }
     }
 }

@@ -72,7 +72,7 @@ impl Client {
             .uri(self.url.join(path))
             .header(HOST, &self.url.authority)
             .header(USER_AGENT, concat!("iop/", env!("CARGO_PKG_VERSION")));
-        Request { client: self, head, body: Ok(Vec::new()) }
+        Request { client: self, head, body: Ok(Bytes::new()) }
     }
 
     pub fn get(&self, path: &str) -> Request<'_> {
@@ -88,7 +88,7 @@ impl Client {
 pub struct Request<'a> {
     client: &'a Client,
     head: hyper::http::request::Builder,
-    body: serde_json::Result<Vec<u8>>,
+    body: serde_json::Result<Bytes>,
 }
 
 impl Request<'_> {
@@ -99,7 +99,13 @@ impl Request<'_> {
 
     pub fn json(mut self, body: &impl Serialize) -> Self {
         self.head = self.head.header(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.body = serde_json::to_vec(body);
+        self.body = serde_json::to_vec(body).map(Bytes::from);
+        self
+    }
+
+    pub fn bytes(mut self, body: Bytes) -> Self {
+        self.head = self.head.header(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+        self.body = Ok(body);
         self
     }
 
@@ -107,10 +113,7 @@ impl Request<'_> {
     pub async fn send(self) -> Result<Response, Error> {
         let Client { net, url: BaseUrl { address, tls_name, .. } } = self.client;
         let body = self.body.map_err(|error| Error::Request(error.to_string()))?;
-        let request = self
-            .head
-            .body(Full::new(Bytes::from(body)))
-            .map_err(|error| Error::Request(error.to_string()))?;
+        let request = self.head.body(Full::new(body)).map_err(|error| Error::Request(error.to_string()))?;
 
         let connect = async {
             let stream = net.connect(address).await?.stream;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::json;
+use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
 use super::{Ending, Program, Stop};
@@ -172,11 +173,19 @@ impl Commands<'_> {
         Ok(())
     }
 
-    async fn waiting<T>(&self, what: &str, work: impl Future<Output = T>) -> T {
+    /// Ctrl-C is caught by now, so it has to end the wait for a slow reader too.
+    pub async fn conclude(&self, ending: Ending, interrupts: &mut Signal) -> Ending {
+        tokio::select! {
+            delivered = self.program.deliver() => delivered.and(ending),
+            _ = interrupts.recv() => Err(Stop::Cancelled("the answer was not all read".to_owned())),
+        }
+    }
+
+    pub async fn waiting<T>(&self, what: &str, work: impl Future<Output = T>) -> T {
         View::new(&self.program.printer, Form::Progress).during(what, work).await
     }
 
-    fn now(&self) -> jiff::Timestamp {
+    pub fn now(&self) -> jiff::Timestamp {
         self.program.host.clock.wall()
     }
 }

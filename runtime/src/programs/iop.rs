@@ -7,12 +7,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use super::commands::Commands;
-use super::{Ending, Format, Program, Stop, config_files, doctor, run, up};
+use super::tasks::task_id;
+use super::{Ending, Format, Program, Stop, config_files, doctor, run, tasks, up};
 use crate::client::Client;
-use crate::domain::RunId;
+use crate::domain::{RunId, TaskId};
 
 const AFTER_HELP: &str = "\
-Start with `iop up` in a project's folder; then `iop run hello` works in another terminal.
+Start with `iop up` in a project's folder; then `iop task \"add a test\"` or `iop run hello` works in another terminal.
 IOP_URL and IOP_TOKEN name another edge.
 Exit codes: 0 done, 1 failed, 2 wrong usage or config, 130 cancelled.";
 
@@ -28,6 +29,39 @@ struct Arguments {
 enum Command {
     /// Start an edge and a local node, with a console
     Up(up::Arguments),
+    /// Hand over work on this repository, and get back a checked change
+    Task(tasks::start::Arguments),
+    /// List the tasks that are not applied or dropped, with what each needs
+    Tasks {
+        /// List those too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a task's change
+    Diff(tasks::diff::Arguments),
+    /// Merge a task's change into your files
+    Apply(tasks::apply::Arguments),
+    /// Tell a task's agent more, and follow it
+    Reply(tasks::reply::Arguments),
+    /// Have tasks go on from their last checkpoints
+    Retry {
+        #[arg(value_name = "TASK", value_parser = task_id, required_unless_present = "failed")]
+        tasks: Vec<TaskId>,
+        /// All that have failed
+        #[arg(long, conflicts_with = "tasks")]
+        failed: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Set tasks aside; their changes can still be read
+    Drop {
+        #[arg(value_name = "TASK", value_parser = task_id, required = true)]
+        tasks: Vec<TaskId>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Send one prompt, and print the answer
     Run(run::Arguments),
     /// List the latest runs
@@ -41,27 +75,27 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Show one run
+    /// Show one task or run
     Show {
-        #[arg(value_parser = run_id)]
-        run: RunId,
-        /// Watch it to its end, as `iop run` does; with --json, one event a line
+        #[arg(value_name = "TASK|RUN", value_parser = subject)]
+        subject: Subject,
+        /// Watch it to its end, as `iop task` and `iop run` do; with --json, one event a line
         #[arg(short, long)]
         follow: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Stop a run
+    /// Stop a task or a run
     Cancel {
-        #[arg(value_parser = run_id)]
-        run: RunId,
+        #[arg(value_name = "TASK|RUN", value_parser = subject)]
+        subject: Subject,
         #[command(flatten)]
         format: Format,
     },
     /// Answer an agent's request for permission
     Approve {
-        #[arg(value_parser = run_id)]
-        run: RunId,
+        #[arg(value_name = "TASK|RUN", value_parser = subject)]
+        subject: Subject,
         /// Needed only where the run has several open
         approval: Option<String>,
         /// Refuse it
@@ -110,6 +144,18 @@ enum Command {
     Completions { shell: Shell },
 }
 
+#[derive(Clone)]
+enum Subject {
+    Task(TaskId),
+    Run(RunId),
+}
+
+/// A run's id is never a number.
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    let found = task_id(text).map(Subject::Task).or_else(|_| run_id(text).map(Subject::Run));
+    found.map_err(|_| "`iop tasks` and `iop runs` list the ids")
+}
+
 fn run_id(text: &str) -> Result<RunId, &'static str> {
     Some(text.trim())
         .filter(|id| !id.is_empty())
@@ -135,10 +181,27 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         Command::Up(arguments) => up::up(program, arguments).await,
         Command::Run(arguments) => with(arguments.format).run(arguments).await,
         Command::Runs { limit, before, format } => with(format).runs(limit, before).await,
-        Command::Show { run, follow: true, format } => with(format).follow(&run).await,
-        Command::Show { run, follow: false, format } => with(format).show(&run).await,
-        Command::Cancel { run, format } => with(format).cancel(&run).await,
-        Command::Approve { run, approval, deny, format } => with(format).approve(&run, approval, !deny).await,
+        Command::Task(arguments) => with(arguments.format).task(arguments).await,
+        Command::Tasks { all, format } => with(format).tasks(all).await,
+        Command::Diff(arguments) => with(arguments.format).diff(arguments).await,
+        Command::Apply(arguments) => with(arguments.format).apply(arguments).await,
+        Command::Reply(arguments) => with(arguments.format).reply(arguments).await,
+        Command::Retry { tasks, failed, format } => with(format).retry(tasks, failed).await,
+        Command::Drop { tasks, format } => with(format).drop_tasks(&tasks).await,
+        Command::Show { subject, follow, format } => match (subject, follow) {
+            (Subject::Task(task), true) => with(format).follow_task(task).await,
+            (Subject::Task(task), false) => with(format).show_task(task).await,
+            (Subject::Run(run), true) => with(format).follow(&run).await,
+            (Subject::Run(run), false) => with(format).show(&run).await,
+        },
+        Command::Cancel { subject, format } => match subject {
+            Subject::Task(task) => with(format).cancel_task(task).await,
+            Subject::Run(run) => with(format).cancel(&run).await,
+        },
+        Command::Approve { subject, approval, deny, format } => match subject {
+            Subject::Task(task) => with(format).approve_task(task, approval, !deny).await,
+            Subject::Run(run) => with(format).approve(&run, approval, !deny).await,
+        },
         Command::Nodes(format) => with(format).nodes().await,
         Command::Status { target, node, refresh, format } => with(format).status(target, node, refresh).await,
         Command::AddNode { alias, format } => with(format).add_node(&alias).await,

@@ -9,8 +9,11 @@ mod commands;
 mod config_files;
 mod doctor;
 mod logs;
+mod prompt;
 mod run;
 mod server;
+mod target;
+mod tasks;
 mod up;
 
 use std::io::ErrorKind;
@@ -121,6 +124,11 @@ fn absolute_folder(inside: Option<&Path>) -> Result<String, Stop> {
     })?;
     let not_text = |name| Stop::Usage(format!("the folder {name:?} has a name that is not UTF-8; rename it"));
     folder.into_os_string().into_string().map_err(not_text)
+}
+
+/// Ctrl-C, which no longer ends the process once this has been called.
+fn interrupts() -> Result<Signal, Stop> {
+    signal(SignalKind::interrupt()).map_err(Stop::failed)
 }
 
 /// SIGTERM and SIGINT, which no longer end the process once this exists.

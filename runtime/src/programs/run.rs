@@ -1,24 +1,20 @@
 //! `iop run`, and `iop show --follow`, which is its second half.
 
-use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
 use super::commands::Commands;
-use super::{Ending, Format, Stop, absolute_folder};
-use crate::client::{Reply, START_WAIT, persist, through_outage};
-use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, targets, text};
+use super::{Ending, Format, Stop, absolute_folder, interrupts};
+use crate::client::{Reply, through_outage};
+use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, text};
 use crate::domain::bodies::NewRun;
 use crate::domain::{Approvals, ErrorKind, Run, RunId};
-use crate::limits::{MIB, PROMPT_BYTES_MAX, TIMEOUT_SEC_MAX};
+use crate::limits::TIMEOUT_SEC_MAX;
 
-/// How long a fleet that offers nothing yet is waited for.
-const FIRST_TARGET_WAIT: Duration = Duration::from_secs(60);
-const FLEET_POLL: Duration = Duration::from_millis(200);
 /// After a Ctrl-C during a submit, for the run's id and its cancel.
 const LAST_REPLY_WAIT: Duration = Duration::from_secs(4);
 
@@ -66,7 +62,7 @@ pub struct Arguments {
 impl Commands<'_> {
     pub async fn run(&self, arguments: Arguments) -> Ending {
         let prompt = self.prompt(&arguments.prompt)?;
-        let mut interrupts = signal(SignalKind::interrupt()).map_err(Stop::failed)?;
+        let mut interrupts = interrupts()?;
         let mut view =
             View::new(&self.program.printer, if self.json { Form::Progress } else { Form::Command });
         let request = tokio::select! {
@@ -76,10 +72,7 @@ impl Commands<'_> {
         let key = arguments.key.unwrap_or_else(|| self.program.host.random.token());
         let reply = self.submit(&request, &key, &mut view, &mut interrupts).await?;
         let run = &reply.body;
-        if has_unread_input() {
-            view.clear();
-            self.program.warn("stdin was not read; to add it to the prompt, give `-` as the last word");
-        }
+        self.warn_of_unread_input(&mut view);
         if arguments.detach {
             view.clear();
             return self.print(&reply, |_, _| text::line(&run.id.0));
@@ -97,40 +90,17 @@ impl Commands<'_> {
 
     pub async fn follow(&self, id: &RunId) -> Ending {
         let run = self.client.run(id).await?.body;
-        let mut interrupts = signal(SignalKind::interrupt()).map_err(Stop::failed)?;
+        let mut interrupts = interrupts()?;
         let mut view = View::new(&self.program.printer, if self.json { Form::Events } else { Form::Command });
         let ending = self.watch(&run, &mut view, &mut interrupts, false).await?;
         self.conclude(ending, &mut interrupts).await
     }
 
-    fn prompt(&self, words: &[String]) -> Result<String, Stop> {
-        let (words, reads_stdin) = match words {
-            [words @ .., last] if last == "-" => (words, true),
-            words => (words, words.is_empty()),
-        };
-        let mut parts = Vec::from_iter((!words.is_empty()).then(|| words.join(" ")));
-        if reads_stdin {
-            if std::io::stdin().is_terminal() {
-                self.program.printer.err(Stream::Err.paint().dim("Type the prompt, then Ctrl-D.") + "\n");
-            }
-            parts.push(read_prompt().map_err(Stop::Usage)?);
-        }
-        let prompt = parts.join("\n\n");
-        if prompt.trim().is_empty() {
-            return Err(Stop::Usage("the prompt is empty; give it as an argument, or on stdin".to_owned()));
-        }
-        Ok(prompt)
-    }
-
     async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<NewRun, Stop> {
-        // The cheapest request, which finds the edge and tells whether it is the local one.
-        view.during("the edge", persist(START_WAIT, async || self.client.runs(0, None, false).await)).await?;
+        self.find_edge(view).await?;
+        let (named, node) = (arguments.target.clone(), arguments.node.as_deref());
+        let target = self.target_or_default(named, node, !arguments.chat, view).await?;
         let local = self.client.local();
-        let named = arguments.target.clone().or_else(|| local.as_ref()?.target.clone());
-        let target = match named {
-            Some(target) => target,
-            None => view.during("a node to come online", self.default_target(arguments)).await?,
-        };
         let is_here =
             local.is_some_and(|local| arguments.node.as_ref().is_none_or(|node| *node == local.node));
         let cwd = match &arguments.cwd {
@@ -151,29 +121,6 @@ impl Commands<'_> {
             allow: (!arguments.allow.is_empty()).then(|| arguments.allow.clone()),
             approvals: arguments.approvals,
         })
-    }
-
-    async fn default_target(&self, arguments: &Arguments) -> Result<String, Stop> {
-        let (node, started) = (arguments.node.as_deref(), tokio::time::Instant::now());
-        loop {
-            let fleet = through_outage(async || self.client.nodes().await).await?.body;
-            let nodes = || fleet.nodes.iter().filter(|it| node.is_none_or(|alias| it.alias == alias));
-            // Which agents are on a node's PATH is not known before it has been online.
-            let may_learn = nodes().next().is_some() && !nodes().any(|it| it.online);
-            match targets::default(&fleet.nodes, node, !arguments.chat) {
-                Some(target) if !(may_learn && targets::is_mock(&target.name)) => {
-                    return Ok(target.name.clone());
-                }
-                _ if may_learn && started.elapsed() < FIRST_TARGET_WAIT => {}
-                _ => {
-                    let which = node.map(|alias| format!(" named {alias}")).unwrap_or_default();
-                    return Err(Stop::Failed(format!(
-                        "no node{which} is online with a target; see `iop nodes`"
-                    )));
-                }
-            }
-            tokio::time::sleep(FLEET_POLL).await;
-        }
     }
 
     /// A Ctrl-C while the request is on its way still cancels the run, if the edge says which it is.
@@ -249,36 +196,8 @@ impl Commands<'_> {
         let both = self.client.local().zip(std::env::current_dir().ok());
         both.is_some_and(|(local, folder)| !folder.starts_with(local.workspace))
     }
-
-    /// Ctrl-C is caught by now, so it has to end the wait for a slow reader too.
-    async fn conclude(&self, ending: Ending, interrupts: &mut Signal) -> Ending {
-        tokio::select! {
-            delivered = self.program.deliver() => delivered.and(ending),
-            _ = interrupts.recv() => Err(Stop::Cancelled("the answer was not all read".to_owned())),
-        }
-    }
 }
 
 fn left(id: &RunId) -> Stop {
     Stop::Cancelled(format!("left run {id} as it is; `iop show {id} --follow` picks it up again"))
-}
-
-/// Never waits, since a pipe that a script passes on may stay open and empty.
-fn has_unread_input() -> bool {
-    let stdin = std::io::stdin();
-    !stdin.is_terminal() && rustix::io::ioctl_fionread(&stdin).is_ok_and(|bytes| bytes > 0)
-}
-
-fn read_prompt() -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read = std::io::stdin().take(PROMPT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| format!("cannot read the prompt from stdin: {error}"))? > PROMPT_BYTES_MAX {
-        return Err(format!(
-            "the prompt is over the limit of {} MiB; name a file in it instead",
-            PROMPT_BYTES_MAX / MIB
-        ));
-    }
-    // A diff can mix encodings, and one such line should not cost the whole prompt.
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

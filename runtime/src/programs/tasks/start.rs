@@ -1,0 +1,198 @@
+//! `iop task`.
+
+use std::cell::Cell;
+
+use super::suggest;
+use crate::client::Reply;
+use crate::config::RepositoryConfig;
+use crate::display::{View, text};
+use crate::domain::bodies::NewTask;
+use crate::domain::{Approvals, Task, TaskSettings};
+use crate::limits::{ROUNDS_DEFAULT, ROUNDS_MAX, TIMEOUT_SEC_MAX};
+use crate::programs::commands::Commands;
+use crate::programs::{Ending, Format, Stop, interrupts};
+use crate::repository::Repository;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to do. Absent: read from stdin. A last word `-` adds stdin to it
+    prompt: Vec<String>,
+    /// Such as cli/claude, or claude alone; several with --each [default: as for `iop run`]
+    #[arg(short, long = "target", value_name = "TARGET", value_delimiter = ',')]
+    targets: Vec<String>,
+    /// One task for each target, to compare
+    #[arg(long)]
+    each: bool,
+    /// A shell command that must exit with 0. The agent may run it too
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// A shell command that makes a checkout fit to work in
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
+    /// Runs until the check must pass [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(ROUNDS_MAX)))]
+    rounds: Option<u32>,
+    /// A command that the agent may run, with any further arguments, and chained to nothing. Repeatable
+    #[arg(long, value_name = "COMMAND")]
+    allow: Vec<String>,
+    /// What else the agent may do: edits, ask or allow [default: the profile's]
+    #[arg(long, value_name = "MODE")]
+    approvals: Option<Approvals>,
+    /// Start from this commit alone, without your uncommitted changes
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
+    /// Use a new checkout, with no ignored files of earlier tasks
+    #[arg(long)]
+    fresh: bool,
+    /// Accept the repository's .iop.yaml as it is now
+    #[arg(long)]
+    trust: bool,
+    /// Work on this node only
+    #[arg(long)]
+    node: Option<String>,
+    /// The time limit of each run, with its setup and check [default: 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=i64::from(TIMEOUT_SEC_MAX)))]
+    timeout: Option<u32>,
+    /// Print the task's id, and do not wait
+    #[arg(long)]
+    detach: bool,
+    /// An idempotency key: the same command with the same key gives the same task
+    #[arg(long)]
+    key: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+impl Arguments {
+    /// An option wins over the file, and an empty one turns its command off.
+    fn settings(&self, folder: &str, config: RepositoryConfig) -> TaskSettings {
+        let command =
+            |option: &Option<String>, file| option.clone().or(file).filter(|it| !it.trim().is_empty());
+        TaskSettings {
+            folder: folder.to_owned(),
+            setup: command(&self.setup, config.setup),
+            check: command(&self.check, config.check),
+            rounds: self.rounds.or(config.rounds).unwrap_or(ROUNDS_DEFAULT),
+            allow: [config.allow, self.allow.clone()].concat(),
+            approvals: self.approvals,
+            node: self.node.clone(),
+            timeout_sec: self.timeout,
+            fresh: self.fresh,
+        }
+    }
+}
+
+impl Commands<'_> {
+    pub async fn task(&self, arguments: Arguments) -> Ending {
+        if arguments.targets.len() > 1 && !arguments.each {
+            return Err(Stop::Usage(
+                "a task has one target; name one, or add `--each` to compare them".to_owned(),
+            ));
+        }
+        // Before the prompt, which may have to be typed.
+        let repository = self.repository().await?;
+        let prompt = self.task_prompt(&arguments.prompt)?;
+        let (mut interrupts, mut view, is_sent) = (interrupts()?, self.task_view(), Cell::new(false));
+        let tasks = tokio::select! {
+            biased;
+            _ = interrupts.recv() => {
+                view.interrupted();
+                return Err(Stop::Cancelled(match is_sent.get() {
+                    true => "the edge may have the task; `iop tasks` shows whether it does".to_owned(),
+                    false => "cancelled; no task was started".to_owned(),
+                }));
+            }
+            tasks = self.start(&arguments, repository, prompt, &mut view, &is_sent) => tasks?,
+        };
+        view.clear();
+        self.warn_of_unread_input(&mut view);
+        match (&tasks[..], arguments.each, arguments.detach) {
+            ([task], false, true) => self.print(task, |task, _| task.id.to_string()),
+            ([task], false, false) => self.follow_to_end(&task.body, &mut view, &mut interrupts).await,
+            (_, _, true) => self.print_tasks(&tasks, |task| task.id.to_string()),
+            (_, _, false) => self.compare(&tasks, &mut view, &mut interrupts).await,
+        }
+    }
+
+    async fn start(
+        &self,
+        arguments: &Arguments,
+        repository: Repository,
+        prompt: String,
+        view: &mut View,
+        is_sent: &Cell<bool>,
+    ) -> Result<Vec<Reply<Task>>, Stop> {
+        let config = self.repository_config(&repository, arguments.trust, view).await?;
+        let targets = self.targets(arguments, &config, view).await?;
+        let settings = arguments.settings(&repository.folder, config);
+        if settings.check.is_none()
+            && arguments.check.is_none()
+            && let Some(command) = suggest::check(&repository.root)
+        {
+            view.note(&format!("nothing will check the change; next time try `--check \"{command}\"`"));
+        }
+        let snapshot =
+            view.during("git to read your files", repository.snapshot(arguments.base.as_deref())).await?;
+        let mut chain = self.client.packs(&repository.id).await?.body.packs;
+        let mut new = NewTask {
+            prompt,
+            repository: repository.id.clone(),
+            repository_name: repository.name.clone(),
+            base: self.send_base(&repository, &snapshot, &chain, view).await?,
+            targets: Vec::new(),
+            settings,
+        };
+        let key = arguments.key.clone().unwrap_or_else(|| self.program.host.random.token());
+        let mut tasks: Vec<Reply<Task>> = Vec::new();
+        while let Some(target) = targets.get(tasks.len()) {
+            new.targets = vec![target.clone()];
+            let key = if arguments.each { format!("{key}/{}", tasks.len() + 1) } else { key.clone() };
+            is_sent.set(true);
+            match view.during("the edge", self.client.submit_task(&new, &key)).await {
+                Ok(task) => tasks.push(task),
+                // The edge has pruned a pack of the chain since it named it.
+                Err(error) if error.is_not_found() && !chain.is_empty() => {
+                    chain.clear();
+                    new.base = self.send_base(&repository, &snapshot, &chain, view).await?;
+                }
+                Err(error) if tasks.is_empty() => return Err(error.into()),
+                Err(error) => {
+                    let started: Vec<_> = tasks.iter().map(|task| format!("task {}", task.body.id)).collect();
+                    return Err(Stop::Failed(format!(
+                        "{error}\n(started before that: {})",
+                        started.join(", ")
+                    )));
+                }
+            }
+        }
+        Ok(tasks)
+    }
+
+    /// One for each task to start.
+    async fn targets(
+        &self,
+        arguments: &Arguments,
+        config: &RepositoryConfig,
+        view: &mut View,
+    ) -> Result<Vec<String>, Stop> {
+        let named = if arguments.targets.is_empty() { &config.targets } else { &arguments.targets };
+        let mut targets: Vec<_> = named.iter().map(|name| name.trim().to_owned()).collect();
+        if arguments.each && targets.is_empty() {
+            return Err(Stop::Usage(
+                "`--each` needs the targets to compare, such as `-t claude,codex`".to_owned(),
+            ));
+        }
+        if !arguments.each && targets.len() > 1 {
+            targets.truncate(1);
+            view.note(&text::line(&format!("using {}, the first of the `targets`", targets[0])));
+        }
+        self.find_edge(view).await?;
+        let node = arguments.node.as_deref();
+        if targets.is_empty() {
+            let from_environment = std::env::var("IOP_TARGET").ok().filter(|name| !name.is_empty());
+            targets.push(self.target_or_default(from_environment, node, true, view).await?);
+        }
+        self.check_targets(&targets, node).await?;
+        Ok(targets)
+    }
+}
