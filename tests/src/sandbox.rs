@@ -11,9 +11,9 @@ use tempfile::TempDir;
 use crate::{Output, Program};
 
 /// What scripts may use. Nothing else of this machine is on the `PATH`, least of all an agent.
-const TOOLS: [&str; 24] = [
+const TOOLS: [&str; 28] = [
     "sh", "cat", "cut", "dd", "echo", "env", "false", "grep", "head", "kill", "ls", "mkdir", "printf", "rm",
-    "sed", "seq", "setsid", "sleep", "stty", "touch", "tr", "true", "wc", "yes",
+    "sed", "seq", "setsid", "sleep", "stty", "touch", "tr", "true", "wc", "yes", "git", "chmod", "ln", "mv",
 ];
 
 /// A binary of this workspace, which `cargo test --workspace` has built.
