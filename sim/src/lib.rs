@@ -10,6 +10,7 @@ mod client;
 mod dice;
 pub mod history;
 pub mod plan;
+pub mod repository;
 pub mod scenarios;
 pub mod tally;
 pub mod world;

@@ -10,7 +10,7 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use iop_sim::batch::{self, Failure};
 use iop_sim::plan::Plan;
-use iop_sim::scenarios::{self, SCENARIOS};
+use iop_sim::scenarios;
 use iop_sim::{Outcome, needed_faults, simulate};
 
 const SEEDS_DEFAULT: u64 = 4000;
@@ -87,9 +87,10 @@ fn replay_seed(out: &mut impl Write, seed: u64, kept: Option<&[usize]>) -> Verdi
     }
     writeln!(
         out,
-        "seed {seed}: ticks of {:?}, {} runs, lost after {:?}",
+        "seed {seed}: ticks of {:?}, {} runs, {} tasks, lost after {:?}",
         whole.tick,
         whole.runs.len(),
+        whole.tasks.len(),
         whole.lost_after
     )?;
     for (number, node) in whole.nodes.iter().enumerate() {
@@ -101,8 +102,8 @@ fn replay_seed(out: &mut impl Write, seed: u64, kept: Option<&[usize]>) -> Verdi
 }
 
 fn replay_scenario(out: &mut impl Write, name: &str) -> Verdict {
-    let Some(scenario) = SCENARIOS.iter().find(|scenario| scenario.name == name) else {
-        let names: Vec<_> = SCENARIOS.iter().map(|scenario| scenario.name).collect();
+    let Some(scenario) = scenarios::all().find(|scenario| scenario.name == name) else {
+        let names: Vec<_> = scenarios::all().map(|scenario| scenario.name).collect();
         return Err(format!("there is no scenario `{name}`; pick one of:\n  {}", names.join("\n  ")).into());
     };
     let (outcome, complaints) = scenario.play();
@@ -162,7 +163,7 @@ fn play_all(out: &mut impl Write, arguments: &Arguments) -> Verdict {
 
 fn play_scenarios(out: &mut impl Write) -> Verdict {
     let mut held = true;
-    for scenario @ scenarios::Scenario { name, .. } in SCENARIOS {
+    for scenario @ scenarios::Scenario { name, .. } in scenarios::all() {
         let (_, complaints) = scenario.play();
         writeln!(
             out,

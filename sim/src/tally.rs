@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 
 use iop::domain::Body;
 
-use crate::history::{Death, Fact, Step, Trace};
+use crate::history::{CheckoutStep, Death, Fact, Step, TaskStep, Trace};
 use crate::plan::Plan;
 
 /// A line of the runtime that holds this marks a rare path, whose name follows.
@@ -18,6 +18,7 @@ pub struct Tally {
     seeds: u64,
     simulated: Duration,
     runs: u64,
+    tasks: BTreeMap<String, u64>,
     faults: BTreeMap<String, u64>,
     endings: BTreeMap<String, u64>,
     paths: BTreeMap<String, u64>,
@@ -37,6 +38,10 @@ impl Tally {
                     Body::Error(failure) => count(&mut tally.endings, &failure.kind.to_string(), 1),
                     _ => {}
                 },
+                Fact::Task(_, TaskStep::Audited { task, .. }) => {
+                    count(&mut tally.tasks, &task.state.to_string(), 1)
+                }
+                Fact::Checkout(_, _, CheckoutStep::Removed) => count(&mut tally.paths, "checkout removed", 1),
                 Fact::Down(place, Death::Killed(seam)) => {
                     let program = if place.node().is_some() { "node" } else { "edge" };
                     count(&mut tally.paths, &format!("{program} killed: {seam:?}"), 1);
@@ -55,6 +60,7 @@ impl Tally {
         let tables = [
             (&mut self.faults, other.faults),
             (&mut self.endings, other.endings),
+            (&mut self.tasks, other.tasks),
             (&mut self.paths, other.paths),
         ];
         for (table, more) in tables {
@@ -95,9 +101,12 @@ impl fmt::Display for Tally {
         writeln!(f, "{:44} {:>7.1} h   {:.0} s a seed", "simulated time", seconds / 3600.0, each(seconds))?;
         writeln!(f, "{:44} {:>9}   {:.1} a seed", "runs", self.runs, each(self.runs as f64))?;
         writeln!(f, "{:44} {faults:>9}   {:.1} a seed", "faults", each(faults as f64))?;
-        for (title, table) in
-            [("faults", &self.faults), ("endings", &self.endings), ("rare paths", &self.paths)]
-        {
+        for (title, table) in [
+            ("faults", &self.faults),
+            ("endings", &self.endings),
+            ("tasks in the end", &self.tasks),
+            ("rare paths", &self.paths),
+        ] {
             writeln!(f, "\n{title}")?;
             table.iter().try_for_each(|(name, times)| writeln!(f, "  {name:42} {times:>9}"))?;
         }

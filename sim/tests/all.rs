@@ -6,12 +6,11 @@ use iop::domain::Body;
 use iop_sim::check::{Promise, check};
 use iop_sim::history::{Fact, Step};
 use iop_sim::plan::Plan;
-use iop_sim::scenarios::SCENARIOS;
-use iop_sim::simulate;
+use iop_sim::{scenarios, simulate};
 
 #[test]
 fn every_scenario_holds() {
-    let complaints = SCENARIOS.iter().map(|scenario| (scenario.name, scenario.play().1));
+    let complaints = scenarios::all().map(|scenario| (scenario.name, scenario.play().1));
     let failed: Vec<_> = complaints.filter(|(_, complaints)| !complaints.is_empty()).collect();
     assert!(failed.is_empty(), "{failed:#?}");
 }

@@ -12,7 +12,7 @@ use crate::history::{Fact, Step};
 use crate::plan::{APPROVAL_TIMEOUT, Flaw, PlannedRun, Profile};
 
 fn shares_process(run: &RunHistory, profile: Profile) -> bool {
-    run.planned.is_plain() && (profile.ends_in_quiet() || matches!(profile, Profile::Tui(_)))
+    run.request.is_plain() && (profile.ends_in_quiet() || matches!(profile, Profile::Tui(_)))
 }
 
 pub fn its_process_goes(evidence: &Evidence, run: &RunHistory) -> Finding {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use iop::domain::{Body, ErrorCode, ErrorKind, Failure};
+use iop::domain::{Body, ErrorCode, ErrorKind, Failure, TaskPhase};
 use iop::limits::STOP_GRACE;
 
-use super::evidence::{Attempt, Evidence, Moment, RunHistory};
+use super::evidence::{Attempt, DELIVERY, Evidence, FaultWindow, Moment, RunHistory};
+use super::tasks::{checks, work};
 use super::{Finding, accounts, require};
 use crate::history::{Fact, Step, describe};
-use crate::plan::{Place, Profile, Quirk, Trouble, Work};
+use crate::plan::{Act, Place, Profile, Quirk, Trouble, Verdict, Work};
 
 /// The lowest of the agents' limits on a line.
 const LINE_BYTES_MIN: usize = 4 << 20;
@@ -21,7 +22,7 @@ pub fn a_failure_has_a_cause(evidence: &Evidence, run: &RunHistory) -> Finding {
         }
     }
     let Some(failure) = run.failure() else { return Ok(()) };
-    let case = Case { evidence, run, ended: run.ended(), attempt: run.attempts.last().copied() };
+    let case = Case::of(evidence, run);
     let ending = describe(&Body::Error(failure.clone()));
     match failure.kind {
         ErrorKind::Cancelled => {
@@ -42,10 +43,20 @@ pub fn a_failure_has_a_cause(evidence: &Evidence, run: &RunHistory) -> Finding {
         ErrorKind::Quota => {
             require!(Routing, case.had_no_room(), "ended while an account had room: {ending}")
         }
+        ErrorKind::Setup if case.setup_failed() => {}
+        ErrorKind::Agent if work::is_kept(evidence, run) => {}
         ErrorKind::Unavailable if case.had_no_node() => {}
         _ => require!(LostLinkLosesNothing, case.cli_failed(failure), "failed for no reason: {ending}"),
     }
     Ok(())
+}
+
+/// Whether the edge can have ended the run by itself, as its node was gone.
+pub fn was_given_up(evidence: &Evidence, run: &RunHistory) -> bool {
+    let case = Case::of(evidence, run);
+    let is_interrupted =
+        run.failure().is_some_and(|it| matches!(it.kind, ErrorKind::Interrupted | ErrorKind::Cancelled));
+    is_interrupted && case.attempt.is_some_and(|attempt| case.was_gone(attempt.node))
 }
 
 /// A run that has failed.
@@ -56,8 +67,15 @@ struct Case<'a> {
     attempt: Option<Attempt>,
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn of(evidence: &'a Evidence<'a>, run: &'a RunHistory<'a>) -> Self {
+        Self { evidence, run, ended: run.ended(), attempt: run.attempts.last().copied() }
+    }
+
     fn was_cancelled(&self) -> bool {
+        if let Some(work) = self.run.task_work() {
+            return self.evidence.acts(work.task, self.ended).any(|(act, ..)| act == Act::Cancel);
+        }
         // At a compatible route, whatever keeps the reply from its client cancels the run.
         let hung_up = self.run.planned.api.is_compatible()
             && self.run.first(|step| matches!(step, Step::Replied(_))) == Moment::NEVER;
@@ -93,12 +111,36 @@ impl Case<'_> {
     }
 
     fn asked(&self) -> Duration {
-        self.run.first(|step| matches!(step, Step::Asked)).at
+        match self.run.task {
+            Some(_) => self.run.stored().at.saturating_sub(self.evidence.commit_time_max()),
+            None => self.run.first(|step| matches!(step, Step::Asked)).at,
+        }
     }
 
     fn needed_the_time(&self) -> bool {
         let is_short = self.run.request.time_limit() < Duration::from_secs(10) + self.time_paused();
-        is_short || self.running().is_none() || self.run.planned.work == Work::Endless
+        is_short
+            || self.running().is_none()
+            || self.run.planned.work == Work::Endless
+            || self.waited_for_packs()
+    }
+
+    /// A task's run cannot begin its work without the edge.
+    fn waited_for_packs(&self) -> bool {
+        let (Some(attempt), Some(_)) = (self.running(), self.run.task) else { return false };
+        let had_packs = self.run.first(|step| {
+            matches!(step, Step::Event(event) if event.body == Body::Phase { phase: TaskPhase::Checkout })
+        });
+        let is_slow = |window: &FaultWindow| matches!(window.trouble, Trouble::Throttle(_));
+        let took = had_packs.min(self.ended).at - attempt.stored.at.min(had_packs.at);
+        took > DELIVERY
+            && (self.evidence.is_disturbed(attempt.node, attempt.stored.at, attempt.stored.at + DELIVERY)
+                || self.evidence.windows_before(attempt.node, self.ended).any(is_slow))
+    }
+
+    fn setup_failed(&self) -> bool {
+        let setup = self.run.task.and_then(|task| self.evidence.plan.tasks[task].setup);
+        setup == Some(Verdict::Fails) || setup.is_some() && checks::met_killed_script(self.evidence, self.run)
     }
 
     fn lost_its_node(&self) -> bool {
@@ -111,10 +153,11 @@ impl Case<'_> {
         let stopping = evidence
             .windows_before(node, ended)
             .any(|window| window.trouble == Trouble::Restart && stored.at < window.lifted.at + STOP_GRACE);
-        died || stopping
-            || self.was_removed(node)
-            || evidence.changed_store(node, ended)
-            || self.was_away(node)
+        died || stopping || self.was_gone(node)
+    }
+
+    fn was_gone(&self, node: usize) -> bool {
+        self.was_removed(node) || self.evidence.changed_store(node, self.ended) || self.was_away(node)
     }
 
     /// Whether the node was out of the edge's configuration while the run was open.
@@ -139,7 +182,7 @@ impl Case<'_> {
     }
 
     fn accounts(&self) -> impl Iterator<Item = (usize, Profile)> {
-        self.evidence.plan.accounts(self.run.planned)
+        self.evidence.plan.accounts(&self.run.planned)
     }
 
     /// Whether the account's profile can have failed to start for a new configuration.
@@ -180,7 +223,7 @@ impl Case<'_> {
             return self.accounts().all(|account| self.was_out(account));
         }
         let is_gone = |account: (usize, Profile)| self.was_removed(account.0) || self.was_broken(account);
-        let has_none_left = match self.run.planned {
+        let has_none_left = match &self.run.planned {
             planned if planned.guest_stays.is_some() => {
                 accounts::guest_removals(self.evidence, self.run).any(|removed| removed.at == self.ended.at)
             }

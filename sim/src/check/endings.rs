@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use iop::domain::Body;
-use iop::limits::STOP_GRACE;
+use iop::limits::{ARTIFACT_PIECE_BYTES, STOP_GRACE};
 
 use super::evidence::{DELIVERY, Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, clip};
-use crate::plan::{PlannedRun, Profile, Quirk, Trouble};
+use crate::plan::{PlannedRun, Profile, Quirk, Trouble, Verdict};
 
 pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
     for (_, step) in &run.steps {
@@ -19,7 +19,9 @@ pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
     }
     let (Some(text), Some(attempt)) = (run.text(), run.attempts.last()) else { return Ok(()) };
     let given = match run.work() {
-        _ if attempt.profile == Profile::Mock => Some(run.request.prompt.as_str()),
+        _ if attempt.profile == Profile::Mock => {
+            Some(if run.is_echo(text) { text } else { &run.request.prompt })
+        }
         Some((turn, _)) if turn.over < run.ended() => turn.answer,
         _ => None,
     };
@@ -87,8 +89,8 @@ pub fn it_ends(evidence: &Evidence, run: &RunHistory) -> Finding {
     if let (Some((turn, _)), Some(attempt)) = (run.work(), run.attempts.last())
         && turn.answer.is_some()
     {
-        let prompt = ended.at
-            <= evidence.deadline(attempt.node, turn.over.at, DELIVERY + transfer_time(evidence, run));
+        let takes = DELIVERY + transfer_time(evidence, run) + check_time(evidence, run);
+        let prompt = ended.at <= evidence.deadline(attempt.node, turn.over.at, takes);
         let has_slow_reader = run.planned.readers.iter().any(|reader| !reader.stall.is_zero());
         require!(Bounded, prompt || !has_slow_reader, "was held up, and it has a slow reader");
         require!(Recovers, prompt, "ended long after its answer, with its node in reach");
@@ -96,20 +98,29 @@ pub fn it_ends(evidence: &Evidence, run: &RunHistory) -> Finding {
     Ok(())
 }
 
+/// What a task's run may take after its turn: its process goes, and its check runs.
+fn check_time(evidence: &Evidence, run: &RunHistory) -> Duration {
+    match run.task.map(|task| evidence.plan.tasks[task].check) {
+        None => Duration::ZERO,
+        Some(Some(Verdict::Hangs)) => run.request.time_limit() + DELIVERY,
+        Some(_) => DELIVERY,
+    }
+}
+
 /// What large frames take on a link: only those of the run itself may hold it up for long, though they
 /// share a slow link with all the others.
-fn transfer_time(evidence: &Evidence, run: &RunHistory) -> Duration {
+pub fn transfer_time(evidence: &Evidence, run: &RunHistory) -> Duration {
     const BYTES_A_TICK: usize = 64 << 10;
-    let sizes = || evidence.runs.iter().filter_map(|run| run.quirk).map(Quirk::bytes);
+    let size = |run: &RunHistory| match run.task {
+        Some(task) if evidence.plan.tasks[task].is_large() => ARTIFACT_PIECE_BYTES,
+        _ => run.quirk.map_or(0, Quirk::bytes),
+    };
+    let sizes = || evidence.runs.iter().map(size);
     let rates = evidence.windows.iter().filter_map(|window| match window.trouble {
         Trouble::Throttle(rate) => Some(rate as f64),
         _ => None,
     });
-    let ahead = if run.quirk.map_or(0, Quirk::bytes) > 0 {
-        sizes().sum()
-    } else {
-        sizes().sum::<usize>().min(BYTES_A_TICK)
-    };
+    let ahead = if size(run) > 0 { sizes().sum() } else { sizes().sum::<usize>().min(BYTES_A_TICK) };
     let throttled = rates.map(|rate| Duration::from_secs_f64(ahead as f64 / rate)).max().unwrap_or_default();
     evidence.plan.tick * (sizes().max().unwrap_or(0) / BYTES_A_TICK) as u32 + throttled
 }

@@ -1,4 +1,4 @@
-//! A trace, sorted by run and by process.
+//! A trace, sorted by run, task and process.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,8 +6,9 @@ use std::time::Duration;
 use iop::domain::{Body, Change, Event, Failure};
 use iop_fake_clis::Request;
 
-use crate::history::{Fact, Pid, Stage, Step, Trace};
-use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Trouble};
+use super::tasks::{Commits, Record, TaskHistory};
+use crate::history::{Fact, Pid, Stage, Step, TaskStep, Trace};
+use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble};
 
 /// From the end of a trouble until a node is back: its silence is noticed, it backs off, and starts up.
 const RECOVERY: Duration = Duration::from_secs(25);
@@ -29,9 +30,12 @@ impl Moment {
 pub struct Evidence<'a> {
     pub plan: &'a Plan,
     pub trace: &'a Trace,
-    /// Those that belong to no run and no process.
+    /// Those that belong to no run, task or process.
     pub facts: Vec<(Moment, &'a Fact)>,
+    /// The plan's, and then its tasks'.
     pub runs: Vec<RunHistory<'a>>,
+    pub tasks: Vec<TaskHistory<'a>>,
+    pub commits: Commits<'a>,
     pub processes: BTreeMap<Pid, Process<'a>>,
     pub windows: Vec<FaultWindow>,
     /// When the fleet should have settled.
@@ -41,7 +45,9 @@ pub struct Evidence<'a> {
 /// All that happened to one run.
 pub struct RunHistory<'a> {
     pub number: usize,
-    pub planned: &'a PlannedRun,
+    /// For a task's run, that of its task, with the target that it has by then.
+    pub planned: PlannedRun,
+    pub task: Option<usize>,
     pub quirk: Option<Quirk>,
     pub request: iop::domain::Request,
     pub steps: Vec<(Moment, &'a Step)>,
@@ -94,13 +100,34 @@ pub struct FaultWindow {
 
 impl<'a> Evidence<'a> {
     pub fn new(plan: &'a Plan, trace: &'a Trace) -> Self {
-        let runs = (0..plan.runs.len()).map(|number| RunHistory::new(plan, number)).collect();
-        let (facts, windows, settled) = (Vec::new(), Vec::new(), Moment::NEVER);
-        let mut evidence = Self { plan, trace, facts, runs, processes: BTreeMap::new(), windows, settled };
+        let run = |(number, planned): (usize, &PlannedRun)| {
+            RunHistory::new(number, planned.clone(), plan.quirk(number), plan.request(number))
+        };
+        let task =
+            |(number, planned)| TaskHistory { number, planned, steps: Vec::new(), records: Vec::new() };
+        let mut evidence = Self {
+            plan,
+            trace,
+            facts: Vec::new(),
+            runs: plan.runs.iter().enumerate().map(run).collect(),
+            tasks: plan.tasks.iter().enumerate().map(task).collect(),
+            commits: BTreeMap::new(),
+            processes: BTreeMap::new(),
+            windows: Vec::new(),
+            settled: Moment::NEVER,
+        };
         for (index, entry) in trace.entries.iter().enumerate() {
             evidence.add(Moment { index, at: entry.at }, &entry.fact);
         }
-        for RunHistory { turns, quirk, .. } in &mut evidence.runs {
+        for RunHistory { turns, quirk, task, .. } in &mut evidence.runs {
+            // A turn in a resumed session is not given the task's prompt again.
+            let is_given = |quirk: &Quirk| {
+                turns
+                    .iter()
+                    .filter_map(|turn| turn.request)
+                    .any(|request| request.prompt.contains(&quirk.marker()))
+            };
+            *quirk = quirk.or(task.and_then(|task| plan.task_quirk(task)).filter(is_given));
             for turn in turns {
                 let process = &evidence.processes[&turn.pid];
                 // A fake witnesses no end to a turn that its model fails, which is at its start.
@@ -127,6 +154,12 @@ impl<'a> Evidence<'a> {
 
     fn add(&mut self, now: Moment, fact: &'a Fact) {
         match *fact {
+            Fact::Run(number, Step::Made(ref request)) => return self.add_task_run(number, request),
+            Fact::Task(number, ref step) => return self.add_task_step(now, number, step),
+            Fact::Commit(ref commit) => {
+                self.commits.insert(commit.id(), &commit.files);
+                return;
+            }
             Fact::Run(number, ref step) => return self.runs[number].add(now, step),
             Fact::Process(pid, ref stage) => return self.add_stage(now, pid, stage),
             Fact::Began(place, trouble) => {
@@ -146,6 +179,28 @@ impl<'a> Evidence<'a> {
             _ => {}
         }
         self.facts.push((now, fact));
+    }
+
+    fn add_task_run(&mut self, number: usize, request: &iop::domain::Request) {
+        assert_eq!(number, self.runs.len(), "a task's runs are numbered as they are stored");
+        let task =
+            self.trace.task_runs.values().find(|run| run.number == number).expect("it has a number").task;
+        let profile = Profile::all().into_iter().find(|profile| profile.target() == request.target);
+        let planned = PlannedRun {
+            target: profile.map_or(Target::Pool, Target::One),
+            ..self.plan.tasks[task].run.clone()
+        };
+        self.runs
+            .push(RunHistory { task: Some(task), ..RunHistory::new(number, planned, None, request.clone()) });
+    }
+
+    fn add_task_step(&mut self, now: Moment, number: usize, step: &'a TaskStep) {
+        self.tasks[number].steps.push((now, step));
+        if let TaskStep::Stored(task) = step {
+            let since = self.facts.iter().rfind(|(_, fact)| matches!(fact, Fact::Committed(_)));
+            let since = since.map_or(Moment { index: 0, at: Duration::ZERO }, |&(moment, _)| moment);
+            self.tasks[number].records.push(Record { since, at: now, task });
+        }
     }
 
     fn add_stage(&mut self, now: Moment, pid: Pid, stage: &'a Stage) {
@@ -187,6 +242,15 @@ impl<'a> Evidence<'a> {
     pub fn clock_jumped(&self, place: Place, before: Moment) -> bool {
         self.when(|fact| matches!(*fact, Fact::Began(at, Trouble::ClockJump(_)) if at == place))
             .any(|at| at < before)
+    }
+
+    /// What a commit of the edge can take. What it stores bears the time at which it began.
+    pub fn commit_time_max(&self) -> Duration {
+        let slow_disk = self.windows.iter().filter_map(|window| match window.trouble {
+            Trouble::SlowDisk(time) => Some(time),
+            _ => None,
+        });
+        self.plan.tick * 2 + slow_disk.max().unwrap_or_default().max(self.plan.commit_time)
     }
 
     /// How much more time than everyone else the programs at this place have seen pass.
@@ -264,12 +328,13 @@ impl Process<'_> {
 }
 
 impl<'a> RunHistory<'a> {
-    fn new(plan: &'a Plan, number: usize) -> Self {
+    fn new(number: usize, planned: PlannedRun, quirk: Option<Quirk>, request: iop::domain::Request) -> Self {
         Self {
             number,
-            planned: &plan.runs[number],
-            quirk: plan.quirk(number),
-            request: plan.request(number),
+            planned,
+            task: None,
+            quirk,
+            request,
             steps: Vec::new(),
             events: Vec::new(),
             attempts: Vec::new(),
@@ -347,6 +412,12 @@ impl<'a> RunHistory<'a> {
             Body::Error(failure) => Some(failure),
             _ => None,
         }
+    }
+
+    /// Whether the mock may give this answer, which is what it was given.
+    pub fn is_echo(&self, text: &str) -> bool {
+        text == self.request.prompt
+            || self.task_work().is_some_and(|work| work.brief.as_deref() == Some(text))
     }
 
     /// The turn that reached the model, with what the model was sent.

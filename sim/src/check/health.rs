@@ -111,5 +111,5 @@ fn has_sound_account(evidence: &Evidence, run: &RunHistory, moment: Moment) -> b
         !has_failed && !had_trouble && !evidence.may_be_offline(node, moment.at, moment.at)
     };
     let is_cancelled = run.first(|step| matches!(step, Step::CancelStored)) < moment;
-    run.planned.conversation.is_none() && !is_cancelled && evidence.plan.accounts(run.planned).any(is_sound)
+    run.planned.conversation.is_none() && !is_cancelled && evidence.plan.accounts(&run.planned).any(is_sound)
 }

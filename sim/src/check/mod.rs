@@ -12,12 +12,14 @@ mod fleet;
 mod health;
 mod records;
 mod restores;
+mod tasks;
 
 use std::fmt;
 
 use self::evidence::{Evidence, RunHistory};
+use self::tasks::TaskHistory;
 use crate::history::{Fact, Trace};
-use crate::plan::{Plan, PlannedRun};
+use crate::plan::{Plan, PlannedRun, PlannedTask};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -41,6 +43,11 @@ pub enum Promise {
     Approvals,
     BrokenAccounts,
     Feed,
+    // Promise 20 is the client's, and is tested on real git.
+    NoWorkIsLost = 21,
+    OneRunAtATime,
+    ReadyMeansChecked,
+    TaskEnds,
 }
 
 impl fmt::Display for Promise {
@@ -66,6 +73,10 @@ impl fmt::Display for Promise {
             Self::Approvals => "an approval has one answer",
             Self::BrokenAccounts => "a broken account costs few runs",
             Self::Feed => "the feed misses nothing",
+            Self::NoWorkIsLost => "no work is lost",
+            Self::OneRunAtATime => "one run at a time",
+            Self::ReadyMeansChecked => "ready means checked",
+            Self::TaskEnds => "a task ends",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -75,6 +86,12 @@ impl fmt::Display for Promise {
 pub struct Violation {
     pub promise: Promise,
     pub what: String,
+}
+
+impl Violation {
+    fn about(self, subject: &str) -> Self {
+        Self { what: format!("{subject} {}", self.what), ..self }
+    }
 }
 
 impl fmt::Display for Violation {
@@ -130,6 +147,32 @@ const RULES_OF_A_RUN: &[RuleOfRun] = &[
     accounts::avoids_a_spent_account,
     accounts::ends_with_its_guest,
     health::moves_if_it_never_started,
+    tasks::work::last_checkpoint_precedes_the_ending,
+    tasks::work::a_long_turn_has_checkpoints,
+];
+
+/// These hold whether or not the run is forgotten.
+const RULES_OF_A_RUN_IN_A_CHECKOUT: &[RuleOfRun] = &[
+    tasks::work::a_checkout_is_delivered_before_its_reuse,
+    tasks::order::finds_just_its_start,
+    tasks::order::a_checkpoint_is_its_own_work,
+    tasks::checks::a_check_is_reported_truly,
+    tasks::course::its_agent_knows_all_that_was_asked,
+];
+
+const RULES_OF_A_TASK: &[fn(&Evidence, &TaskHistory) -> Finding] = &[
+    tasks::records::accepted_means_stored,
+    tasks::records::a_refusal_has_a_cause,
+    tasks::records::is_kept_long_enough,
+    tasks::records::the_feed_tells_its_states,
+    tasks::work::its_artifacts_are_kept,
+    tasks::work::its_change_can_be_read,
+    tasks::order::its_change_is_its_latest_checkpoint,
+    tasks::order::its_runs_take_turns,
+    tasks::checks::ready_means_checked,
+    tasks::course::its_runs_are_bounded,
+    tasks::course::it_ends,
+    tasks::course::a_reply_begins_one_run,
 ];
 
 const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
@@ -145,6 +188,9 @@ const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
     feed::tells_what_each_commit_did,
     feed::tells_of_nodes,
     feed::readers_get_each_change_once,
+    tasks::records::the_feed_tells_only_of_what_is_stored,
+    tasks::work::git_is_used_rightly,
+    tasks::order::a_checkout_has_one_user,
 ];
 
 /// The broken promises, in the order of their numbers.
@@ -158,14 +204,18 @@ pub fn check(plan: &Plan, trace: &Trace) -> Vec<Violation> {
     let evidence = &Evidence::new(plan, trace);
     let of_runs = evidence.runs.iter().flat_map(|run| {
         let rules = if run.is_forgotten { RULES_OF_A_FORGOTTEN_RUN } else { RULES_OF_A_RUN };
-        let findings = rules.iter().filter_map(|rule| rule(evidence, run).err());
-        findings.map(|found| Violation {
-            what: format!("{} {}", PlannedRun::word(run.number), found.what),
-            ..found
-        })
+        let findings =
+            rules.iter().chain(RULES_OF_A_RUN_IN_A_CHECKOUT).filter_map(|rule| rule(evidence, run).err());
+        findings.map(|found| found.about(&PlannedRun::word(run.number)))
     });
-    let mut violations: Vec<_> =
-        of_runs.chain(RULES_OF_THE_FLEET.iter().filter_map(|rule| rule(evidence).err())).collect();
+    let of_tasks = evidence.tasks.iter().flat_map(|task| {
+        let findings = RULES_OF_A_TASK.iter().filter_map(|rule| rule(evidence, task).err());
+        findings.map(|found| found.about(&PlannedTask::word(task.number)))
+    });
+    let mut violations: Vec<_> = of_runs
+        .chain(of_tasks)
+        .chain(RULES_OF_THE_FLEET.iter().filter_map(|rule| rule(evidence).err()))
+        .collect();
     violations.sort_by_key(|violation| violation.promise);
     violations
 }

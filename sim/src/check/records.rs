@@ -7,7 +7,7 @@ use iop::domain::{Answer, Body, ErrorCode, ErrorKind, Event, State};
 use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, describe};
-use crate::plan::{Place, Profile, Trouble};
+use crate::plan::{Place, Profile};
 
 pub fn accepted_means_stored(_: &Evidence, run: &RunHistory) -> Finding {
     let mut stored = None;
@@ -111,21 +111,17 @@ pub fn survives_a_crash(_: &Evidence, run: &RunHistory) -> Finding {
 }
 
 pub fn is_kept_long_enough(evidence: &Evidence, run: &RunHistory) -> Finding {
-    let (plan, ended, pruned) = (evidence.plan, run.ended(), run.pruned());
-    if pruned == Moment::NEVER {
-        return Ok(());
-    }
-    // An ending bears the time at which its commit began.
-    let slow_disk = evidence.windows.iter().filter_map(|window| match window.trouble {
-        Trouble::SlowDisk(time) => Some(time),
-        _ => None,
-    });
-    let slack = plan.tick * 2 + slow_disk.max().unwrap_or_default().max(plan.commit_time);
-    let is_old = plan.keep_runs.is_some_and(|keep| {
-        ended.at + keep <= pruned.at + slack || evidence.clock_jumped(Place::Edge, pruned)
-    });
-    require!(AcceptedMeansStored, ended < pruned && is_old, "was deleted before its time");
+    let (ended, pruned) = (run.ended(), run.pruned());
+    let is_due = pruned == Moment::NEVER || is_old(evidence, ended, pruned);
+    require!(AcceptedMeansStored, is_due, "was deleted before its time");
     Ok(())
+}
+
+/// Whether what ended at one moment may be deleted at the other.
+pub fn is_old(evidence: &Evidence, ended: Moment, pruned: Moment) -> bool {
+    let has_aged = |keep| ended.at + keep <= pruned.at + evidence.commit_time_max();
+    let is_due = |keep| has_aged(keep) || evidence.clock_jumped(Place::Edge, pruned);
+    ended < pruned && evidence.plan.keep_runs.is_some_and(is_due)
 }
 
 pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {

@@ -33,7 +33,7 @@ pub fn every_answer_is_whole(_: &Evidence, run: &RunHistory) -> Finding {
     for &(ended, event) in &run.events {
         let Body::Complete { text, .. } = &event.body else { continue };
         let was_given = match run.planned.target {
-            Target::One(Profile::Mock) => *text == run.request.prompt,
+            Target::One(Profile::Mock) => run.is_echo(text),
             _ => run.steps.iter().any(|&(moment, step)| {
                 moment < ended && matches!(step, Step::Answered(answer) if answer == text.trim_end())
             }),

@@ -1,13 +1,16 @@
 //! Clients of the HTTP API. They judge nothing: they put what they are told into the history.
 
+mod artifacts;
 mod compatible;
 mod feed;
 mod runs;
+mod tasks;
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use iop::domain::bodies::ErrorDetail;
 use iop::domain::usage::AccountUsage;
@@ -113,7 +116,7 @@ impl Clients {
         }
     }
 
-    /// Lists every run, and reads the events of each that has ended.
+    /// Lists every run, and reads the events of each that has ended. Then the same for tasks.
     pub async fn audit(&self) {
         let mut runs: Vec<Run> = Vec::new();
         loop {
@@ -131,10 +134,12 @@ impl Clients {
                     events.push(event);
                 }
             }
-            let planned = PlannedRun::named_in(&run.prompt).next().expect("every run is in the plan");
+            let of_task = self.history.task_run(&run.id).map(|run| run.number);
+            let planned =
+                of_task.or(PlannedRun::named_in(&run.prompt).next()).expect("every run is in the plan");
             self.history.step(planned, Step::Audited(Box::new(run), events));
         });
-        join_all(audits).await;
+        tokio::join!(join_all(audits), self.audit_tasks());
     }
 
     fn request(&self, method: Method, path: &str) -> http::Request<'_> {
@@ -143,8 +148,12 @@ impl Clients {
 
     /// Repeats a request until it is answered, or refused for good.
     async fn insist<'a>(&self, request: impl Fn() -> http::Request<'a>) -> Result<Value, Failed> {
+        self.insist_on_bytes(request).await.map(|bytes| parse(&bytes))
+    }
+
+    async fn insist_on_bytes<'a>(&self, request: impl Fn() -> http::Request<'a>) -> Result<Vec<u8>, Failed> {
         loop {
-            match reply(request(), PATIENCE).await {
+            match response(request(), PATIENCE).and_then(bytes).await {
                 Err(failed) if failed.may_pass() => sleep(RETRY_PAUSE).await,
                 settled => return settled,
             }
@@ -167,10 +176,16 @@ async fn response(request: http::Request<'_>, patience: Duration) -> Result<Resp
     }
 }
 
+async fn bytes(response: Response) -> Result<Vec<u8>, Failed> {
+    Ok(timeout(PATIENCE, response.bytes(REPLY_BYTES_MAX)).await.map_err(|_| Failed::Unanswered)??.to_vec())
+}
+
+fn parse(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).expect("the API speaks JSON")
+}
+
 async fn body(response: Response) -> Result<Value, Failed> {
-    let bytes =
-        timeout(PATIENCE, response.bytes(REPLY_BYTES_MAX)).await.map_err(|_| Failed::Unanswered)??;
-    Ok(serde_json::from_slice(&bytes).expect("the API speaks JSON"))
+    bytes(response).await.map(|bytes| parse(&bytes))
 }
 
 async fn reply(request: http::Request<'_>, patience: Duration) -> Result<Value, Failed> {

@@ -11,6 +11,7 @@ use jiff::SignedDuration;
 
 use super::{
     ApiKind, Fault, Flaw, Node, Place, Plan, PlannedRun, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
+    draw_tasks,
 };
 use crate::dice::Dice;
 
@@ -28,10 +29,18 @@ impl Plan {
             probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
             keep_runs: dice.chance(0.12).then(|| dice.millis(500..=8000)),
             feed_readers: (0..dice.count(0..=2)).map(|_| feed_reader(dice, span)).collect(),
+            tasks: Vec::new(),
             faults: Vec::new(),
             nodes,
         };
+        let task_dice = &mut Dice::new(seed, "tasks");
+        plan.tasks = draw_tasks::tasks(task_dice, &plan.nodes, span / 2);
+        if !plan.tasks.is_empty() {
+            // The tasks' runs take the place of the others.
+            plan.runs.truncate(plan.runs.len() / 3);
+        }
         plan.faults = windows(dice, &plan);
+        plan.faults.extend(draw_tasks::quirks(task_dice, &plan));
         plan.faults.extend(quirks(dice, &plan));
         if dice.chance(0.1) {
             let run = PlannedRun::new(moment(dice, span), Profile::Mock.into(), Work::Quick);
@@ -175,7 +184,9 @@ fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
             true => dice.count(0..=plan.runs.len() - 1),
             false => dice.pick(&commands),
         };
-        let planned = &plan.runs[run];
+        let of_task =
+            (!plan.tasks.is_empty() && dice.chance(0.8)).then(|| draw_tasks::run_under_way(dice, plan));
+        let planned = of_task.as_ref().unwrap_or(&plan.runs[run]);
         let (node, profile) = dice.pick(&plan.accounts(planned).collect::<Vec<_>>());
         let near = match last_window {
             Some((began, ended)) if dice.chance(0.25) => dice.pick(&[began, ended]),
@@ -185,7 +196,10 @@ fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
         let mut at = near + dice.millis(0..=reach);
         let longest = dice.pick(&[1000, 4000, 4000, 16_000, 35_000]);
         let mut lasts = dice.millis(100..=longest);
-        let (place, trouble) = TROUBLES[dice.pick(&kinds)](dice, node, profile);
+        let (place, trouble) = match of_task.is_some() && dice.chance(0.15) {
+            true => (Place::Node(node), Trouble::Crash(dice.pick(&TASK_SEAMS))),
+            false => TROUBLES[dice.pick(&kinds)](dice, node, profile),
+        };
         match trouble {
             Trouble::Reset | Trouble::HalfOpen { .. } | Trouble::Kill | Trouble::Pause(_) => {
                 lasts = Duration::ZERO;
@@ -200,7 +214,7 @@ fn windows(dice: &mut Dice, plan: &Plan) -> Vec<Fault> {
             Trouble::Throttle(_) => {
                 let bytes = dice.count(200_000..=400_000);
                 let large = [Quirk::Huge(bytes), Quirk::LongPrompt(bytes)];
-                let quirk = large.into_iter().find(|quirk| quirk.suits(planned));
+                let quirk = large.into_iter().find(|quirk| of_task.is_none() && quirk.suits(planned));
                 faults.extend(quirk.map(|quirk| Fault::Turn { run, quirk }));
                 (at, lasts) = (planned.at, dice.millis(10_000..=30_000));
             }
@@ -253,6 +267,8 @@ const TROUBLES: &[Draw] = &[
 
 const SEAMS: [Seam; 5] =
     [Seam::Anywhere, Seam::BeforeCommit, Seam::AfterCommit, Seam::AfterSend, Seam::AfterPrompt];
+
+const TASK_SEAMS: [Seam; 4] = [Seam::InGit, Seam::InGit, Seam::InScript, Seam::AfterPrompt];
 
 const FLAWS: [Flaw; 7] = [
     Flaw::SlowStart,

@@ -13,6 +13,8 @@ pub enum Fault {
     Window { at: Duration, lasts: Duration, place: Place, trouble: Trouble },
     /// One run's turn goes wrong.
     Turn { run: usize, quirk: Quirk },
+    /// So does each turn that is given this task's prompt.
+    TaskTurn { task: usize, quirk: Quirk },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,10 @@ pub enum Seam {
     AfterSend,
     /// A CLI has just sent its prompt to the model.
     AfterPrompt,
+    /// Git has done none, or half, of a call.
+    InGit,
+    /// A task's `setup` or check has left its litter.
+    InScript,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +125,7 @@ impl Fault {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Window { trouble, .. } => trouble.kind(),
-            Self::Turn { quirk, .. } => quirk.kind(),
+            Self::Turn { quirk, .. } | Self::TaskTurn { quirk, .. } => quirk.kind(),
         }
     }
 }
@@ -211,7 +217,7 @@ impl Quirk {
         }
     }
 
-    pub(super) fn marker(self) -> String {
+    pub fn marker(self) -> String {
         match self {
             Self::SlowFirstOutput => "[[wait 2]]".to_owned(),
             Self::Overdue => "[[wait 3.2]]".to_owned(),

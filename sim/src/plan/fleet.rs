@@ -101,6 +101,8 @@ pub enum Profile {
     Warm(Agent),
     OpenAiApi,
     AnthropicApi,
+    /// No node offers it: it stands for a task's `setup` or check, among the processes.
+    Shell,
 }
 
 impl Profile {
@@ -175,6 +177,10 @@ impl Profile {
 
     pub fn serves_chat(self) -> bool {
         !self.ends_in_quiet() && self.agent() != Some(Agent::Acp)
+    }
+
+    pub fn does_tasks(self) -> bool {
+        !self.is_api() && !self.ends_in_quiet()
     }
 
     fn add_to(self, adapters: &mut Adapters) {

@@ -1,15 +1,18 @@
-//! What one simulation does: a fleet, the runs that clients ask for, and the faults.
+//! What one simulation does: a fleet, the runs and tasks that clients ask for, and the faults.
 //!
 //! A plan is plain data. [`Plan::from_seed`] draws one, and a scenario writes one by hand.
 
 mod draw;
+mod draw_tasks;
 mod fault;
 mod fleet;
 mod run;
+mod task;
 
 pub use fault::{Fault, Flaw, Quirk, Seam, Trouble};
 pub use fleet::{APPROVAL_TIMEOUT, Agent, Node, Place, Profile};
 pub use run::{ApiKind, PlannedRun, Reader, Target, Work};
+pub use task::{Act, Edits, PlannedTask, Verdict, When};
 
 use std::ops::Range;
 use std::time::Duration;
@@ -28,6 +31,7 @@ pub struct Plan {
     pub keep_runs: Option<Duration>,
     pub nodes: Vec<Node>,
     pub runs: Vec<PlannedRun>,
+    pub tasks: Vec<PlannedTask>,
     /// When a client asks for fresh quota readings.
     pub probes: Vec<Duration>,
     /// Clients of the feed. A `cursor` of 0 is its oldest change, and that of [`Reader::NOW`] its end.
@@ -46,6 +50,7 @@ impl Plan {
             keep_runs: None,
             nodes: nodes.into_iter().collect(),
             runs: Vec::new(),
+            tasks: Vec::new(),
             probes: Vec::new(),
             feed_readers: vec![Reader::default()],
             faults: Vec::new(),
@@ -61,6 +66,13 @@ impl Plan {
     pub fn quirk(&self, planned: usize) -> Option<Quirk> {
         self.faults.iter().find_map(|fault| match *fault {
             Fault::Turn { run: of, quirk } if of == planned => Some(quirk),
+            _ => None,
+        })
+    }
+
+    pub fn task_quirk(&self, number: usize) -> Option<Quirk> {
+        self.faults.iter().find_map(|fault| match *fault {
+            Fault::TaskTurn { task, quirk } if task == number => Some(quirk),
             _ => None,
         })
     }
@@ -97,14 +109,14 @@ impl Plan {
     pub fn windows(&self) -> impl Iterator<Item = (Range<Duration>, Place, Trouble)> {
         self.faults.iter().filter_map(|fault| match *fault {
             Fault::Window { at, lasts, place, trouble } => Some((at..at + lasts, place, trouble)),
-            Fault::Turn { .. } => None,
+            Fault::Turn { .. } | Fault::TaskTurn { .. } => None,
         })
     }
 
     /// When the last client has come and the last fault has gone.
     pub fn calm_at(&self) -> Duration {
         let faults = self.windows().map(|(time, ..)| time.end);
-        let runs = self.runs.iter().map(|run| run.at);
+        let runs = self.runs.iter().chain(self.tasks.iter().map(|task| &task.run)).map(|run| run.at);
         faults.chain(runs).chain(self.probes.iter().copied()).max().unwrap_or_default()
     }
 }

@@ -1,4 +1,4 @@
-//! The scenarios themselves.
+//! The scenarios of runs.
 
 use iop::domain::ErrorKind::*;
 use iop_fake_clis::Script;
@@ -10,13 +10,6 @@ use crate::plan::Profile::{self, *};
 use crate::plan::Trouble::*;
 use crate::plan::Work::{self, *};
 use crate::plan::{Flaw, Quirk, Reader, Seam, Target};
-
-macro_rules! scenarios {
-    ($(fn $name:ident($scenario:ident) $body:block)+) => {
-        pub const SCENARIOS: &[Scenario] = &[$(Scenario { name: stringify!($name), build: $name }),+];
-        $(fn $name($scenario: &mut ScenarioBuilder) $body)+
-    };
-}
 
 /// A turn that takes four seconds.
 const SLOW: Work = Paced(std::time::Duration::from_secs(1));

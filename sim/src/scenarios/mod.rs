@@ -3,18 +3,31 @@
 //! The checker judges these like any seed. What a scenario expects goes on top of that, and shows
 //! that what it describes took place.
 
-mod list;
+/// Defines a list of scenarios, each written as a function.
+macro_rules! scenarios {
+    ($(fn $name:ident($scenario:ident) $body:block)+) => {
+        pub const SCENARIOS: &[Scenario] = &[$(Scenario { name: stringify!($name), build: $name }),+];
+        $(fn $name($scenario: &mut ScenarioBuilder) $body)+
+    };
+}
 
-pub use list::SCENARIOS;
+mod list;
+mod placed_task;
+mod tasks;
 
 use std::ops::Range;
 use std::time::Duration;
 
 use iop::domain::{Body, ErrorKind};
 
+use self::placed_task::OfTask;
 use crate::history::{Fact, Step, Trace};
 use crate::plan::{Fault, Node, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble, Work};
 use crate::{Outcome, simulate};
+
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    list::SCENARIOS.iter().chain(tasks::SCENARIOS)
+}
 
 pub struct Scenario {
     pub name: &'static str,
@@ -54,6 +67,7 @@ enum Expected {
     RunsOn(usize, usize),
     RunsItsCommand(usize, bool),
     Path(&'static str),
+    Task(usize, OfTask),
 }
 
 fn seconds(seconds: f64) -> Duration {
@@ -156,6 +170,7 @@ impl Expected {
             Self::RunsItsCommand(planned, runs) => {
                 steps(planned).any(|step| matches!(*step, Step::Tool { allowed } if allowed == runs))
             }
+            Self::Task(planned, ref expected) => expected.is_met(trace, planned),
             Self::Path(name) => {
                 facts().any(|fact| matches!(fact, Fact::Logged { path: Some(path), .. } if path == name))
             }

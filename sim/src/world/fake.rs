@@ -1,7 +1,7 @@
 //! What a fake CLI or model API finds around it, and where what it witnesses goes.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -10,6 +10,7 @@ use iop_fake_clis::{Record, Script, World, model_api};
 use jiff::Timestamp;
 use tokio::io::{AsyncWriteExt, duplex};
 
+use super::checkout::{Editor, WorkTree};
 use super::incarnation::Incarnation;
 use super::machine::EPOCH;
 use crate::history::{Fact, Pid, Stage, Step};
@@ -22,17 +23,40 @@ pub struct Fake {
     profile: Profile,
     /// The run that it was last prompted with.
     planned: Mutex<Option<usize>>,
+    cwd: PathBuf,
+    /// Once it has had a prompt in a checkout.
+    editor: Mutex<Option<Editor>>,
 }
 
 impl Fake {
-    pub fn new(program: Incarnation, pid: Pid, profile: Profile) -> Self {
-        Self { program, pid, profile, planned: Mutex::default() }
+    pub fn new(program: Incarnation, pid: Pid, profile: Profile, cwd: PathBuf) -> Self {
+        Self { program, pid, profile, planned: Mutex::default(), cwd, editor: Mutex::default() }
+    }
+
+    /// Called as its process goes.
+    pub fn exit(&self) {
+        lock(&self.editor).iter().for_each(Editor::exit);
+    }
+
+    fn tree(&self) -> Option<WorkTree> {
+        WorkTree::around(&self.program, &self.cwd)
+    }
+
+    fn edit(&self, record: &Record) {
+        let mut editor = lock(&self.editor);
+        match record {
+            Record::Request(request) => {
+                *editor = self.tree().map(|tree| Editor::begin(tree, &self.cwd, &request.prompt))
+            }
+            Record::Answered { .. } => editor.iter().for_each(Editor::answer),
+            _ => {}
+        }
     }
 
     fn fact(&self, record: Record) -> Fact {
         let mut current = lock(&self.planned);
         if let Record::Request(iop_fake_clis::Request { prompt, .. }) | Record::Refused { prompt } = &record {
-            *current = PlannedRun::named_in(prompt).last();
+            *current = self.tree().map(|tree| tree.run().number).or(PlannedRun::named_in(prompt).last());
         }
         let of_process = |record| Fact::Process(self.pid, Stage::Witnessed(record));
         let Some(planned) = *current else { return of_process(record) };
@@ -89,6 +113,7 @@ impl World for Fake {
             return;
         }
         let prompted = matches!(record, Record::Request(_));
+        self.edit(&record);
         self.program.history.record(self.fact(record));
         if prompted {
             self.program.pass(Seam::AfterPrompt);
@@ -104,8 +129,8 @@ impl Incarnation {
         let (pid, program) = (self.history.spawned(self.place, profile, None), self.clone());
         let (ours, theirs) = duplex(64 << 10);
         tokio::spawn(async move {
-            model_api::serve(theirs, Arc::new(Fake::new(program.clone(), pid, profile)), Script::default())
-                .await;
+            let world = Arc::new(Fake::new(program.clone(), pid, profile, PathBuf::new()));
+            model_api::serve(theirs, world, Script::default()).await;
             program.halt_if_over().await;
             program.history.record(Fact::Process(pid, Stage::Gone));
         });

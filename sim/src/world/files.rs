@@ -21,6 +21,21 @@ enum Entry {
 }
 
 impl Tree {
+    /// The files in a folder and those below it, by their paths from there.
+    pub fn texts_in(&self, folder: &Path) -> BTreeMap<String, String> {
+        let entries = lock(&self.0);
+        let inside = entries
+            .range(folder.to_owned()..)
+            .map_while(|(path, entry)| Some((path.strip_prefix(folder).ok()?, entry)));
+        let files = inside.filter_map(|(name, entry)| match entry {
+            Entry::File(bytes) => {
+                Some((name.display().to_string(), String::from_utf8_lossy(bytes).into_owned()))
+            }
+            _ => None,
+        });
+        files.collect()
+    }
+
     fn put(&self, path: &Path, entry: Entry) {
         let path = self.follow(path.parent().unwrap_or(path)).join(path.file_name().unwrap_or_default());
         let mut entries = lock(&self.0);
@@ -94,7 +109,12 @@ impl Files for Tree {
     }
 
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
-        lock(&self.0).retain(|entry, _| !entry.starts_with(path));
+        let mut entries = lock(&self.0);
+        let inside =
+            entries.range(path.to_owned()..).map(|entry| entry.0).take_while(|entry| entry.starts_with(path));
+        for entry in Vec::from_iter(inside.cloned()) {
+            entries.remove(&entry);
+        }
         Ok(())
     }
 
@@ -110,7 +130,10 @@ impl Files for Tree {
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let folder = self.resolve(folder)?;
-        Ok(lock(&self.0).keys().filter(|path| path.parent() == Some(&folder)).cloned().collect())
+        let entries = lock(&self.0);
+        let inside =
+            entries.range(folder.clone()..).map(|entry| entry.0).take_while(|path| path.starts_with(&folder));
+        Ok(inside.filter(|path| path.parent() == Some(&folder)).cloned().collect())
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {

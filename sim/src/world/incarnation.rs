@@ -86,7 +86,7 @@ impl Incarnation {
         }
     }
 
-    fn fails_commit(&self, after_it_landed: bool) -> bool {
+    pub fn fails_commit(&self, after_it_landed: bool) -> bool {
         let failing = self.trouble(|trouble| match trouble {
             Trouble::FailingDisk { percent, lands } if lands == after_it_landed => Some(percent),
             _ => None,
@@ -155,7 +155,7 @@ impl Disk for Incarnation {
         self.halt_if_over().await;
         work();
         if self.committing.swap(false, Relaxed) {
-            self.drive.store.record_news(self.place, &self.catalogue, &self.history);
+            self.drive.store.record_news(self.place, &self.machine);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The simulated world: turmoil's hosts, with the real edge and nodes on them, and the faults of a plan.
 
+mod checkout;
 mod fake;
 mod files;
 mod git;
@@ -8,7 +9,9 @@ mod log;
 mod machine;
 mod network;
 mod process;
+mod program_files;
 mod programs;
+mod shell;
 mod socket;
 mod store;
 
@@ -171,6 +174,9 @@ impl World {
         for run in 0..plan.runs.len() {
             self.send(async move |clients| clients.ask_for(run).await);
         }
+        for task in 0..plan.tasks.len() {
+            self.send(async move |clients| clients.own_task(task).await);
+        }
         for reader in 0..plan.feed_readers.len() {
             let clients = self.clients.clone();
             let _ = self.client_tasks.send(Box::pin(async move { clients.follow_feed(reader).await }));
@@ -179,7 +185,7 @@ impl World {
             self.send(async move |clients| clients.probe(at).await);
         }
         self.run_until(plan.calm_at() + plan.tick * 2, |_| false);
-        self.run_until(SETTLE_TIME_MAX, Self::has_settled);
+        self.run_until(SETTLE_TIME_MAX + plan.task_time_max(), Self::has_settled);
         self.run_until(AFTERMATH, |_| false);
         let open_runs = lock(&around.catalogue).open.len();
         history.record(Fact::Settled { clients_done: self.is_idle(), open_runs });
@@ -302,7 +308,7 @@ impl World {
             (Trouble::Restore, true) => self.backup = Some(host.machine.drive().store.back_up()),
             (Trouble::Restore, false) => {
                 let backup = self.backup.take().expect("a plan has one restore at most");
-                backup.take_over(&mut lock(&self.around.catalogue));
+                backup.take_over(&self.around);
                 host.kill();
                 host.machine.replace_store(backup);
             }

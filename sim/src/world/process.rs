@@ -1,4 +1,4 @@
-//! Processes: each is a fake CLI, run as a task on its node's host.
+//! Processes: each is a fake CLI or script, run as a task on its node's host.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,9 +14,11 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::checkout::WorkTree;
 use super::fake::Fake;
 use super::incarnation::Incarnation;
-use crate::history::{Fact, Stage};
+use super::shell;
+use crate::history::{CheckoutStep, Fact, Stage};
 use crate::lock;
 use crate::plan::{Profile, Trouble};
 
@@ -52,15 +54,18 @@ impl Spawner for Incarnation {
         self.halt_if_over().await;
         let Command { program, args, env, cwd, terminal } = command;
         let named = |profile: &Profile| env.get(Profile::VARIABLE) == Some(&profile.name());
-        let profile = Profile::all().into_iter().find(named).expect("a child gets its profile's `env`");
+        let profile = Profile::all().into_iter().find(named).or((program == "sh").then_some(Profile::Shell));
+        let profile = profile.expect("a child gets its profile's `env`");
         let node = &self.plan.nodes[self.place.node().expect("only a node starts processes")];
         let flaw = self.trouble(|trouble| match trouble {
-            Trouble::Flawed(flaw) => Some(flaw),
+            Trouble::Flawed(flaw) if profile != Profile::Shell => Some(flaw),
             _ => None,
         });
         let script =
             flaw.map_or_else(|| node.script.clone(), |flaw| flaw.spoil(node.script.clone(), profile));
         let (pid, stubborn) = (self.history.spawned(self.place, profile, flaw), script.ignore_signals);
+        let tree = WorkTree::around(self, &cwd).inspect(|tree| tree.note(CheckoutStep::Entered(pid)));
+        let fake = Arc::new(Fake::new(self.clone(), pid, profile, cwd.clone()));
 
         let (stdin, child_stdin, stdout, child_stdout) = connect_streams(terminal.is_some());
         let (stderr, child_stderr) = duplex(PIPE_BYTES);
@@ -73,7 +78,7 @@ impl Spawner for Incarnation {
             stdout: child_stdout,
             stderr: Box::new(child_stderr),
             terminal: terminal.map(|size| Size { columns: size.columns, rows: size.rows }),
-            world: Arc::new(Fake::new(self.clone(), pid, profile)),
+            world: fake.clone(),
             script,
         };
 
@@ -83,13 +88,20 @@ impl Spawner for Incarnation {
         let control = Box::new(Child { exit, sigterm: sigterm.clone().drop_guard() });
         let node = self.clone();
         tokio::spawn(async move {
+            let running = async {
+                match tree.filter(|_| profile == Profile::Shell) {
+                    Some(tree) => shell::run(&node, tree, &invocation.args[1], invocation.stdout).await,
+                    None => iop_fake_clis::run(invocation).await,
+                }
+            };
             let exit = tokio::select! {
                 biased;
                 () = sigkill.cancelled() => Exit::Signal(SIGKILL),
                 exit = terminated(sigterm, stubborn) => exit,
-                code = iop_fake_clis::run(invocation) => Exit::Code(code),
+                code = running => Exit::Code(code),
             };
             node.halt_if_over().await;
+            fake.exit();
             lock(&node.processes).remove(&pid);
             node.history.record(Fact::Process(pid, Stage::Gone));
             report.send_replace(Some(exit));

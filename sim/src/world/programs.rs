@@ -15,6 +15,7 @@ use iop::node::Activity;
 use super::git::FakeGit;
 use super::incarnation::Incarnation;
 use super::machine::Machine;
+use super::program_files::ProgramFiles;
 use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT};
 use crate::history::{Death, Fact};
 use crate::plan::{Place, Trouble};
@@ -42,7 +43,7 @@ fn host_of(program: &Incarnation) -> Host {
         random: shared.clone(),
         net: shared.clone(),
         spawner: shared.clone(),
-        files: program.drive.files.clone(),
+        files: Arc::new(ProgramFiles(program.clone())),
         disk: shared,
         git: Arc::new(FakeGit(program.clone())),
     }

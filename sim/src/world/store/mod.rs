@@ -2,6 +2,8 @@
 //!
 //! These queries are the checker's own, so that it does not take the runtime's word for what is stored.
 
+mod tasks;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::replace;
 use std::path::PathBuf;
@@ -12,7 +14,8 @@ use iop::domain::{Body, Change, Event, RunId};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 
-use crate::history::{Fact, History, Step};
+use super::machine::Surroundings;
+use crate::history::{Fact, Step};
 use crate::lock;
 use crate::plan::{Place, PlannedRun, Profile};
 
@@ -40,6 +43,10 @@ struct Watch {
     declined: BTreeSet<(String, u32)>,
     conversations: BTreeSet<String>,
     feed_pruned: u64,
+    /// By id: the number in the plan, and the record.
+    tasks: BTreeMap<u32, (usize, String)>,
+    /// The sizes of those that are there whole, by digest.
+    artifacts: BTreeMap<String, u64>,
 }
 
 impl Default for Store {
@@ -55,6 +62,8 @@ impl Default for Store {
             declined: BTreeSet::new(),
             conversations: BTreeSet::new(),
             feed_pruned: 0,
+            tasks: BTreeMap::new(),
+            artifacts: BTreeMap::new(),
         };
         Self { uri, watch: Mutex::new(watch) }
     }
@@ -65,10 +74,11 @@ impl Store {
         self.uri.clone()
     }
 
-    pub fn record_news(&self, place: Place, catalogue: &Mutex<Catalogue>, history: &History) {
+    pub fn record_news(&self, place: Place, around: &Surroundings) {
+        let Surroundings { catalogue, history, .. } = around;
         let (mut watch, mut catalogue) = (lock(&self.watch), lock(catalogue));
         let (steps, facts) = match place {
-            Place::Edge => (watch.edge_steps(&mut catalogue), watch.edge_facts(&mut catalogue)),
+            Place::Edge => watch.edge_news(&mut catalogue, around),
             place => (watch.node_steps(place), Vec::new()),
         };
         for (run, step) in steps {
@@ -89,13 +99,12 @@ impl Store {
     }
 
     /// Makes this backup the edge's store. What it holds already is no news.
-    pub fn take_over(&self, catalogue: &mut Catalogue) {
-        let mut watch = lock(&self.watch);
+    pub fn take_over(&self, around: &Surroundings) {
+        let (mut watch, mut catalogue) = (lock(&self.watch), lock(&around.catalogue));
         (catalogue.open, catalogue.last_change) = Default::default();
         // It may be from before the edge's first start.
         if watch.connection.table_exists(None, "runs") == Ok(true) {
-            watch.edge_steps(catalogue);
-            watch.edge_facts(catalogue);
+            watch.edge_news(&mut catalogue, around);
         }
     }
 
@@ -127,6 +136,17 @@ impl Watch {
         self.rows(sql, (), |row| row.get(0)).into_iter().collect()
     }
 
+    /// The history gets the steps first, and the commit's end last.
+    fn edge_news(
+        &mut self,
+        catalogue: &mut Catalogue,
+        around: &Surroundings,
+    ) -> (Vec<(String, Step)>, Vec<Fact>) {
+        let of_tasks = self.task_facts(catalogue, around);
+        let steps = self.edge_steps(catalogue);
+        (steps, of_tasks.into_iter().chain(self.edge_facts(catalogue)).collect())
+    }
+
     fn edge_steps(&mut self, catalogue: &mut Catalogue) -> Vec<(String, Step)> {
         let runs = self.rows("SELECT id FROM runs ORDER BY number", (), |row| row.get::<_, String>(0));
         let before = replace(&mut self.runs, runs.iter().cloned().collect());
@@ -137,10 +157,16 @@ impl Watch {
                 self.rows("SELECT ifnull(max(rowid), 0) FROM events", (), |row| row.get(0))[0];
         }
         for run in runs.into_iter().filter(|run| !before.contains(run)) {
-            let sql = "SELECT request ->> 'prompt' FROM runs WHERE id = ?";
-            let prompt: String = self.rows(sql, [&run], |row| row.get(0)).remove(0);
+            let sql = "SELECT request ->> 'prompt', iif(request -> 'work' IS NULL, NULL, request) FROM runs WHERE id = ?";
+            let (prompt, of_task) =
+                self.rows(sql, [&run], |row| <(String, Option<String>)>::try_from(row)).remove(0);
             catalogue.runs.extend(PlannedRun::named_in(&prompt).map(|planned| (run.clone(), planned)));
             catalogue.open.insert(run.clone());
+            if let Some(request) = of_task {
+                assert!(catalogue.runs.contains_key(&run), "no task lists its run {run}");
+                let request = serde_json::from_str(&request).expect("a stored request is JSON");
+                news.push((run.clone(), Step::Made(request)));
+            }
             news.push((run.clone(), Step::Stored(RunId(run))));
         }
         for run in self.names("SELECT id FROM runs WHERE cancelled") {

@@ -1,6 +1,10 @@
 //! All that clients, stores and fakes saw, in the order in which it happened.
 
+mod tasks;
+
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -8,8 +12,10 @@ use iop::domain::{Body, Change, Event, Failure, NodeStatus, Run, RunId};
 use iop_fake_clis::{Record, Request};
 use ring::digest::{Context, SHA256};
 
+pub use self::tasks::{CheckoutStep, TaskRun, TaskStep};
 use crate::lock;
-use crate::plan::{Flaw, Place, PlannedRun, Profile, Seam, Trouble};
+use crate::plan::{Flaw, Place, PlannedRun, PlannedTask, Profile, Seam, Trouble};
+use crate::repository::{Commit, Patch, Snapshot};
 
 /// A simulated process, or a connection to a simulated model API.
 pub type Pid = u32;
@@ -47,6 +53,11 @@ pub enum Fact {
     },
     Panicked(String),
     Run(usize, Step),
+    Task(usize, TaskStep),
+    Checkout(Place, PathBuf, CheckoutStep),
+    /// An owner or a node's git has made it.
+    Commit(Commit),
+    GitRefused(Place, String),
     Process(Pid, Stage),
     /// The end of a commit of the edge, with what it added to the feed. Its steps come just before.
     Committed(Vec<Change>),
@@ -126,6 +137,8 @@ pub enum Step {
     Audited(Box<Run>, Vec<Event>),
 
     // What the edge's store has committed.
+    /// It is a task's, for which the edge has made this request. `Stored` follows.
+    Made(Box<iop::domain::Request>),
     Stored(RunId),
     Attempt {
         number: u32,
@@ -159,6 +172,20 @@ pub enum Step {
     },
     Answered(String),
     Interrupted,
+
+    // What happened in a task's checkout.
+    /// Its agent has its prompt, and these files.
+    Found {
+        place: Place,
+        checkout: PathBuf,
+        folder: PathBuf,
+        files: Snapshot,
+    },
+    Edited(Patch),
+    Checked {
+        files: Snapshot,
+        passed: bool,
+    },
 }
 
 /// What happens to one process.
@@ -184,6 +211,7 @@ pub struct History(Mutex<Trace>);
 pub struct Trace {
     pub entries: Vec<Entry>,
     pub elapsed: Duration,
+    pub task_runs: BTreeMap<RunId, TaskRun>,
     /// A checksum of how many bytes each connection read, and when.
     traffic: u64,
     pids: Pid,
@@ -206,6 +234,17 @@ impl History {
 
     pub fn step(&self, planned: usize, step: Step) {
         self.record(Fact::Run(planned, step));
+    }
+
+    pub fn task_run(&self, id: &RunId) -> Option<TaskRun> {
+        lock(&self.0).task_runs.get(id).copied()
+    }
+
+    /// Tasks' runs are numbered as the edge stores them, from `first`.
+    pub fn add_task_run(&self, id: RunId, task: usize, first: usize) -> usize {
+        let task_runs = &mut lock(&self.0).task_runs;
+        let number = first + task_runs.len();
+        task_runs.entry(id).or_insert(TaskRun { number, task }).number
     }
 
     pub fn spawned(&self, place: Place, profile: Profile, flaw: Option<Flaw>) -> Pid {
@@ -249,7 +288,9 @@ impl Trace {
     pub fn timeline(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| match &entry.fact {
             Fact::Run(_, Step::Saw { event, .. }) => event.body.is_ending(),
-            Fact::Run(_, Step::Audited(..)) | Fact::FeedReader(_, FeedStep::Saw(_)) => false,
+            Fact::Run(_, Step::Audited(..)) | Fact::FeedReader(_, FeedStep::Saw(_)) | Fact::Commit(_) => {
+                false
+            }
             Fact::Committed(changes) => !changes.is_empty(),
             _ => true,
         })
@@ -274,6 +315,10 @@ impl fmt::Display for Entry {
             Fact::Logged { path: None, text } => ("runtime".to_owned(), text.clone()),
             Fact::Panicked(message) => ("PANIC".to_owned(), message.clone()),
             Fact::Run(planned, step) => (PlannedRun::word(*planned), step.to_string()),
+            Fact::Task(planned, step) => (PlannedTask::word(*planned), step.to_string()),
+            Fact::Checkout(place, path, step) => (place.to_string(), format!("{}: {step:?}", path.display())),
+            Fact::Commit(commit) => ("git".to_owned(), format!("makes {}", commit.id())),
+            Fact::GitRefused(place, why) => (place.to_string(), format!("git fails: {why}")),
             Fact::Process(pid, stage) => (format!("pid {pid}"), stage.to_string()),
             Fact::Committed(changes) => {
                 let told = changes.iter().map(|change| format!("{} {}", change.seq, change.news.name()));
@@ -314,6 +359,13 @@ impl fmt::Display for Step {
             Self::DecisionAccepted { allow } => write!(f, "client's {} is accepted", verb(*allow)),
             Self::Replied(text) => write!(f, "client gets {text:?}"),
             Self::Audited(run, _) => write!(f, "is listed as {}", run.state),
+            Self::Made(request) => {
+                let task = request
+                    .work
+                    .as_ref()
+                    .map(|work| format!("{} from {:.7}", work.task, work.start_commit()));
+                write!(f, "edge makes it for task {}: {:?}", task.unwrap_or_default(), request.prompt)
+            }
             Self::Stored(run) => write!(f, "edge stores {run}"),
             Self::Attempt { number, node, profile } => {
                 write!(f, "edge stores attempt {number}, for {} on {}", profile.name(), Place::Node(*node))
@@ -332,6 +384,13 @@ impl fmt::Display for Step {
             Self::Tool { allowed } => write!(f, "CLI {} its tool", if *allowed { "runs" } else { "skips" }),
             Self::Answered(_) => write!(f, "CLI has answered"),
             Self::Interrupted => write!(f, "CLI is interrupted"),
+            Self::Found { checkout, files, .. } => {
+                write!(f, "agent finds {:?} in {}", files.keys(), checkout.display())
+            }
+            Self::Edited(patch) => write!(f, "agent edits {:?}", patch.keys()),
+            Self::Checked { files, passed } => {
+                write!(f, "check {} on {:?}", if *passed { "passes" } else { "fails" }, files.keys())
+            }
         }
     }
 }
@@ -359,6 +418,9 @@ pub fn describe(body: &Body) -> String {
         }
         Body::Error(failure) => format!("{}: {:?}", failure.kind, failure.message),
         Body::ApprovalResult { allowed, .. } => allowed.to_string(),
+        Body::Phase { phase } => format!("{phase:?}"),
+        Body::Checkpoint { commit, .. } => format!("{commit:.7}"),
+        Body::Check(check) => format!("{:.7} {}", check.commit, check.passed),
         _ => String::new(),
     };
     clip(format!("{} {detail}", body.name()).trim_end())
