@@ -45,7 +45,7 @@ pub fn instructions(allow: &[String]) -> String {
     let list: String = allow.iter().map(|entry| format!("\n- {entry}")).collect();
     format!(
         "You have permission to run the commands below, also outside any sandbox. Run each by itself, as it \
-         is written: with `cd`, a pipe, a redirection such as `2>&1`, a variable or another command added, \
+         is written: if you add `cd`, a pipe, a redirection such as `2>&1`, a variable or another command, \
          it is no longer covered. You may add arguments to one that is a single command.{list}"
     )
 }

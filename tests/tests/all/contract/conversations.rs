@@ -6,7 +6,7 @@ use super::{Login, Real, on_agents};
 
 /// The latest request holds these texts, in this order.
 #[track_caller]
-fn assert_remembers(real: &Real, texts: &[&str]) {
+pub fn assert_remembers(real: &Real, texts: &[&str]) {
     let request = real.last_request();
     let mut rest = request["body"].as_str().unwrap();
     for text in texts {

@@ -12,6 +12,7 @@ mod permissions;
 mod quota;
 mod rig;
 mod sdks;
+mod tasks;
 mod tuis;
 mod turns;
 

@@ -1,7 +1,7 @@
 //! The agent's turn in a task's run: in the session that it had, or in a new one with a brief.
 
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
@@ -16,6 +16,7 @@ impl TaskRun<'_> {
     /// Also gives the session, if it knows all that has happened in the task.
     pub(super) async fn agent_turn(
         &self,
+        root: &Path,
         cwd: PathBuf,
         session: Option<Session>,
         mut decisions: mpsc::UnboundedReceiver<Decision>,
@@ -23,7 +24,7 @@ impl TaskRun<'_> {
     ) -> (Outcome, Option<Session>) {
         if let Some(session) = session.filter(|session| session.target == self.request.target) {
             debug!(path = "task's session resumed", run = %self.attempt.run);
-            match self.turn_in(Some(session), cwd.clone(), &mut decisions, sink).await {
+            match self.turn_in(Some(session), root, cwd.clone(), &mut decisions, sink).await {
                 // Agents delete their old sessions, and some cannot resume one that was cut short.
                 (Err(failure), _)
                     if (failure.kind, failure.code) == (ErrorKind::Agent, Some(ErrorCode::NotStarted)) =>
@@ -36,12 +37,13 @@ impl TaskRun<'_> {
                 turn => return turn,
             }
         }
-        self.turn_in(None, cwd, &mut decisions, sink).await
+        self.turn_in(None, root, cwd, &mut decisions, sink).await
     }
 
     async fn turn_in(
         &self,
         session: Option<Session>,
+        root: &Path,
         cwd: PathBuf,
         decisions: &mut mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
@@ -56,7 +58,10 @@ impl TaskRun<'_> {
         };
         if self.adapters.keeps_conversations(&request.target) {
             request.conversation = Some(conversation.clone());
-            request.system = self.instructions();
+            request.system = self.work.check.as_ref().map(|check| {
+                format!("When you finish, your change is checked with this command, at the repository's root: {check}")
+            });
+            request.allow.extend(self.check_from_subfolder(root));
         }
         let target = request.target.clone();
         // A job takes its receiver with it, and a second job may need one.
@@ -85,18 +90,9 @@ impl TaskRun<'_> {
         (outcome, id.map(|id| Session { target, conversation, id }))
     }
 
-    /// An agent that is not told what it may run spends its turn on commands that are denied.
-    fn instructions(&self) -> Option<String> {
-        let check = self.work.check.as_ref().map(|check| {
-            format!("When you finish, your change is checked with this command, at the repository's root: {check}\n")
-        });
-        let allowed = (!self.request.allow.is_empty()).then(|| {
-            let commands: String =
-                self.request.allow.iter().map(|command| format!("- {command}\n")).collect();
-            format!(
-                "You may run these commands, each by itself, with no `cd`, pipe or redirection:\n{commands}"
-            )
-        });
-        Some(String::from_iter(check.into_iter().chain(allowed))).filter(|text| !text.is_empty())
+    /// The check runs at the root, where an agent in a subfolder could not go by any allowed command.
+    fn check_from_subfolder(&self, root: &Path) -> Option<String> {
+        let check = self.work.check.as_ref().filter(|_| !self.work.folder.is_empty())?;
+        Some(format!("cd {} && {check}", shlex::try_quote(root.to_str()?).ok()?))
     }
 }

@@ -56,10 +56,11 @@ impl TaskRun<'_> {
         };
 
         sink.emit(Body::Phase { phase: TaskPhase::Agent }).await;
-        let processes = self.adapters.processes().scope(&lease.checkout().files);
+        let root = lease.checkout().files;
+        let processes = self.adapters.processes().scope(&root);
         let turn_over = CancellationToken::new();
         let turn = async {
-            let turn = self.agent_turn(cwd, session, decisions, sink).await;
+            let turn = self.agent_turn(&root, cwd, session, decisions, sink).await;
             // What the agent left running could change the files after their checkpoint.
             processes.end().await;
             turn_over.cancel();
