@@ -23,6 +23,15 @@ fn submit_with_key(fleet: &Fleet, status: u16) -> Value {
     fleet.api.call("POST", "/v1/runs", &[("Idempotency-Key", "key")], body).expect(status)["id"].clone()
 }
 
+/// A task that is ready, and its patch.
+fn make_task(fleet: &Fleet) -> (Value, String) {
+    let project = fleet.write("project/kept.txt", "kept\n").parent().unwrap().to_owned();
+    fleet.program("/bin/sh", &["-c", "git init -q"]).cwd(&project).run("").success();
+    let start = ["task", "--json", "-t", "mock-echo", "--check", "true", "a change"];
+    let task = fleet.program("iop", &start).cwd(&project).run("").json();
+    (task, fleet.iop(&["diff", "1"]).success())
+}
+
 /// Leaves something of every kind in both stores, and copies them to `folder` with what they hold.
 fn write_stores(folder: &Path) {
     let mut fleet = setup().start();
@@ -39,6 +48,8 @@ fn write_stores(folder: &Path) {
     api.cancel(&cancelled);
     ended.push(api.ended(&cancelled));
     api.post("/v1/nodes", json!({"alias": "laptop"})).expect(201);
+    let (task, patch) = make_task(&fleet);
+    ended.push(api.run(task["runs"][0].as_str().unwrap()));
     let events: Vec<_> = ended.iter().map(|run| api.events(run["id"].as_str().unwrap())).collect();
     let usage = api.get("/v1/usage?target=cli/claude&refresh=true").expect(200)["usage"][0].clone();
     let certificate = api.get("/v1/nodes").expect(200)["certificate"].clone();
@@ -62,6 +73,7 @@ fn write_stores(folder: &Path) {
     let contents = json!({
         "ended": ended, "events": events, "keyed": keyed, "usage": usage, "certificate": certificate,
         "finished_at_the_node": finished, "cut_off": cut_off, "queued": queued,
+        "task": task, "patch": patch,
     });
     fs::write(folder.join("contents.json"), format!("{contents:#}\n")).unwrap();
 }
@@ -92,6 +104,10 @@ fn check_stores(folder: &Path) {
         let id = run["id"].as_str().unwrap();
         assert_holds(&api.run(id), run);
         assert_holds(&api.events(id).into(), &stored["events"][index]);
+    }
+    if stored["task"].is_object() {
+        assert_holds(&api.get("/v1/tasks/1").expect(200), &stored["task"]);
+        assert_eq!(fleet.iop(&["diff", "1"]).success(), stored["patch"]);
     }
     assert_eq!(submit_with_key(&fleet, 200), stored["keyed"]);
     assert_eq!(api.get("/v1/nodes").expect(200)["certificate"], stored["certificate"]);
