@@ -86,7 +86,9 @@ impl Core {
         if task.change.as_ref().map_or(is_empty, |change| change.commit == commit) || is_empty && !is_live {
             return Ok(());
         }
-        check_uploaded(checkpoint.artifacts(), found)?;
+        if !is_empty {
+            check_uploaded(checkpoint.artifacts(), found)?;
+        }
         if is_live {
             set_change(&mut task, Some(checkpoint));
             self.record(now, &attempt.run, Body::Checkpoint { commit, stat });

@@ -111,14 +111,16 @@ impl GitCommand {
     ) -> Result<DiffStat, GitError> {
         let (from, to) = (base.as_str(), commit.as_str());
         let (wanted, known) = ([to], [base]);
-        let diff = ["diff-tree", "-r", "--patch", "--binary", "--find-renames", from, to, "--"];
         // A renamed file is counted under both its names, so that the list has every path that is touched.
         let count = ["diff-tree", "-r", "-z", "--numstat", "--no-renames", from, to, "--"];
-        let ((), (), counts) = tokio::try_join!(
-            self.write_pack(pack, &wanted, &known),
-            self.write_to(patch, &diff, &[]),
-            self.run(&count),
-        )?;
+        let describe = async {
+            let counts = self.run(&count).await?;
+            // `git apply` stumbles over a link that is renamed while a folder takes its place.
+            let renames = if swaps_file_and_folder(&counts) { "--no-renames" } else { "--find-renames" };
+            self.write_to(patch, &["diff-tree", "-r", "--patch", "--binary", renames, from, to, "--"], &[]).await?;
+            Ok(counts)
+        };
+        let ((), counts) = tokio::try_join!(self.write_pack(pack, &wanted, &known), describe)?;
         let mut stat = DiffStat::default();
         for record in records(&counts).map(String::from_utf8_lossy) {
             let [added, removed, path] = record.splitn(3, '\t').collect::<Vec<_>>()[..] else { continue };
@@ -182,4 +184,11 @@ fn move_file(from: &Path, to: &Path) -> io::Result<()> {
         }
         moved => moved,
     }
+}
+
+/// Whether one of the paths in a `--numstat` is a folder of another.
+fn swaps_file_and_folder(counts: &[u8]) -> bool {
+    let paths = records(counts).filter_map(|record| record.splitn(3, |&byte| byte == b'\t').nth(2));
+    let paths = std::collections::BTreeSet::from_iter(paths);
+    paths.iter().any(|path| memchr::memchr_iter(b'/', path).any(|end| paths.contains(&path[..end])))
 }
