@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub const MIB: usize = 1 << 20;
 
-/// A run's prompt, system prompt, history and functions together.
+/// A run's prompt, system prompt, history, functions and attachments together.
 pub const PROMPT_BYTES_MAX: usize = 8 * MIB;
 pub const BODY_BYTES_MAX: usize = 16 * MIB;
 pub const METADATA_BYTES_MAX: usize = 64 << 10;
@@ -45,6 +45,15 @@ pub const TASK_PROMPT_BYTES_MAX: usize = 256 << 10;
 pub const TASK_RUNS_MAX: usize = 1000;
 pub const ROUNDS_DEFAULT: u32 = 3;
 pub const ROUNDS_MAX: u32 = 20;
+/// A task's runs without a word from its owner, unless it has more rounds than this.
+pub const RUNS_IN_A_ROW_MAX: u32 = 10;
+/// How long a task may wait in all.
+pub const TASK_WAIT_SEC_DEFAULT: u32 = 24 * 3600;
+/// A node remembers its runs for at least this long, so that none is started twice.
+pub const WAIT_SEC_MAX: u32 = TIMEOUT_SEC_MAX;
+/// Those that one run or task names.
+pub const TARGETS_MAX: usize = 16;
+pub const ATTACHMENTS_MAX: usize = 32;
 /// One artifact. The largest is the pack of a whole repository.
 pub const ARTIFACT_BYTES_MAX: u64 = 4 << 30;
 /// Every piece of an artifact but its last.

@@ -31,6 +31,7 @@ pub(crate) struct Sink {
     answer: Answer,
     session: Option<String>,
     has_shown_work: bool,
+    usage: Option<TokenUsage>,
 }
 
 impl Sink {
@@ -43,6 +44,7 @@ impl Sink {
             answer: Answer::default(),
             session: None,
             has_shown_work: false,
+            usage: None,
         }
     }
 
@@ -86,6 +88,11 @@ impl Sink {
         self.has_shown_work
     }
 
+    /// The tokens that the agent has counted, for an ending that is a failure.
+    pub fn count(&mut self, usage: Option<TokenUsage>) {
+        self.usage = usage;
+    }
+
     pub fn quota(&self, windows: Vec<Window>) {
         (self.report)(Report::Quota(windows));
     }
@@ -93,17 +100,19 @@ impl Sink {
     /// Sends the ending.
     pub async fn end(mut self, request: &Request, outcome: Outcome) {
         self.settle(&outcome).await;
+        let estimate = |finish| TokenUsage {
+            input_tokens: request.prompt.split_whitespace().count() as u64,
+            output_tokens: self.answer.completed(finish).split_whitespace().count() as u64,
+            estimated: true,
+        };
         let body = match outcome {
             Ok(completion) => {
-                let usage = completion.usage.unwrap_or_else(|| TokenUsage {
-                    input_tokens: request.prompt.split_whitespace().count() as u64,
-                    output_tokens: self.answer.completed(completion.finish).split_whitespace().count() as u64,
-                    estimated: true,
-                });
+                let usage = completion.usage.unwrap_or_else(|| estimate(completion.finish));
                 Body::Complete { text: String::new(), finish: completion.finish, usage }
             }
             Err(mut failure) => {
                 clip(&mut failure.message);
+                failure.usage = self.usage.or_else(|| self.has_shown_work.then(|| estimate(Finish::Stop)));
                 Body::Error(failure)
             }
         };

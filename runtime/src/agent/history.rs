@@ -13,9 +13,10 @@ pub(super) fn split(history: &[Message], prompt: &str) -> Result<(Vec<Message>, 
         let parts: Vec<Part> = message.parts.iter().filter(|part| !is_empty(part)).cloned().collect();
         match messages.last_mut() {
             _ if parts.is_empty() => {}
-            // The results of parallel calls have to arrive in one message.
+            // The results of parallel calls have to arrive in one message, and images with their prompt.
             Some(last)
-                if message.role == Role::User && matches!(last.parts.last(), Some(Part::Result { .. })) =>
+                if message.role == Role::User
+                    && matches!(last.parts.last(), Some(Part::Result { .. } | Part::Image { .. })) =>
             {
                 last.parts.extend(parts);
             }

@@ -21,6 +21,7 @@ pub struct Spec {
     /// The profile's `args`, for the launch to place. A chat turn has none.
     pub args: Vec<String>,
     pub model: Option<String>,
+    pub effort: Option<String>,
     pub system: Option<String>,
     /// False for a chat turn, and for a run that gets the caller's functions alone.
     pub builtin_tools: bool,

@@ -82,6 +82,10 @@ pub struct About {
     pub chat: bool,
     /// It can be given the caller's functions.
     pub functions: bool,
+    /// An image reaches its model.
+    pub images: bool,
+    /// The argument before a session's id that opens it in the TUI, and the variables that say where sessions are.
+    pub resume: Option<(&'static str, &'static [&'static str])>,
     /// Arguments that print a help text, each with the flags in it that iop uses.
     pub help: &'static [(&'static [&'static str], &'static [&'static str])],
     /// Variables that move work from the subscription to metered billing.

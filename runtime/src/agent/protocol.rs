@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::domain::usage::Window;
-use crate::domain::{Body, Failure, Message, Outcome};
+use crate::domain::{Body, Failure, Message, Outcome, TokenUsage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Output {
@@ -84,6 +84,11 @@ pub trait Protocol: Emitter {
     fn interrupt(&mut self, out: &mut Vec<Output>);
 
     fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>);
+
+    /// The tokens that the latest turn has been seen to use, however it ended.
+    fn take_usage(&mut self) -> Option<TokenUsage> {
+        None
+    }
 
     /// How long the process may now be silent before the driver calls [`Protocol::stalled`].
     fn stall_timeout(&self) -> Option<Duration> {

@@ -51,7 +51,7 @@ fn profiles<T>(
 fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<CliProfile, Problem> {
     let keys = keys!(field:
         command, agent, args, env, output_format, model, serves, persistent, terminal, response_idle_timeout_ms,
-        startup_idle_timeout_ms, approvals, builtin_tools, toolless, extra_usage,
+        startup_idle_timeout_ms, approvals, builtin_tools, toolless, extra_usage, reserve_percent,
     )?;
     let (command, agent) = program(field, &keys.command, &keys.agent)?;
     let default = CliProfile::command(name, &command);
@@ -70,6 +70,12 @@ fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<C
     }
     if agent.is_none() && !keys.approvals.is_empty() {
         context.warnings.push(keys.approvals.problem("has no effect on a command that is no known `agent`"));
+    }
+    let tells_quota = agent.and_then(|about| agent::named(about.name)?.quota()).is_some();
+    if !tells_quota && !keys.reserve_percent.is_empty() {
+        context
+            .warnings
+            .push(keys.reserve_percent.problem("has no effect, since this command cannot tell its quota"));
     }
     let approvals = [("edits", Approvals::Edits), ("ask", Approvals::Ask), ("allow", Approvals::Allow)];
     Ok(CliProfile {
@@ -93,6 +99,7 @@ fn cli_profile(name: &str, field: &Field<'_>, context: &mut Context) -> Result<C
         builtin_tools: keys.builtin_tools.flag()?.unwrap_or(default.builtin_tools),
         toolless: keys.toolless.flag()?.unwrap_or(default.toolless),
         extra_usage: keys.extra_usage.flag()?.unwrap_or(default.extra_usage),
+        reserve_percent: keys.reserve_percent.number(0..=99)?.filter(|percent| *percent > 0),
         ..default
     })
 }

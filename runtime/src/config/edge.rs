@@ -101,11 +101,12 @@ fn setup(
     context: &mut Context,
 ) -> Result<NodeSetup, Problem> {
     const RUNS_MAX: u32 = QUEUE_RUNS_MAX as u32;
-    let keys = keys!(runtime: workspace_root, idle_timeout_sec, max_idle, approval_timeout_sec)?;
+    let keys = keys!(runtime: workspace_root, any_folder, idle_timeout_sec, max_idle, approval_timeout_sec)?;
     let default = NodeSetup::default();
     Ok(NodeSetup {
         max_runs: max_runs.number(1..=RUNS_MAX)?.unwrap_or(default.max_runs),
         workspace_root: keys.workspace_root.node_path()?.unwrap_or(default.workspace_root),
+        any_folder: keys.any_folder.flag()?.unwrap_or(default.any_folder),
         idle_timeout: keys.idle_timeout_sec.seconds(0)?.unwrap_or(default.idle_timeout),
         max_idle: keys.max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
         approval_timeout: keys.approval_timeout_sec.seconds(1)?.unwrap_or(default.approval_timeout),

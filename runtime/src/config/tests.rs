@@ -73,7 +73,7 @@ nodes:
         profiles:
           work: {agent: codex, command: /opt/x, args: [-v], env: [A=b=c], model: m, serves: pool, persistent: true,
                  terminal: true, response_idle_timeout_ms: 11, startup_idle_timeout_ms: 12, approvals: ask,
-                 builtin_tools: false, toolless: true, extra_usage: true}
+                 builtin_tools: false, toolless: true, extra_usage: true, reserve_percent: 20}
       provider:
         profiles:
           gpt: {api: openai, base_url: 'http://127.0.0.1:4000/v1/', model: gpt-5, api_key_env: KEY, serves: pool}

@@ -74,6 +74,8 @@ pub struct NodeSetup {
     pub max_runs: u32,
     /// On the node, from its `data_dir`.
     pub workspace_root: String,
+    /// A run may name a folder outside the workspace, and one that names none gets a new one in it.
+    pub any_folder: bool,
     /// Absent: the mock, and the agents found on the node's `PATH`.
     pub adapters: Option<Adapters>,
     /// A conversation's process is closed after this long without a run.
@@ -91,6 +93,7 @@ impl Default for NodeSetup {
         Self {
             max_runs: 8,
             workspace_root: "work".to_owned(),
+            any_folder: false,
             adapters: None,
             idle_timeout: Duration::from_secs(600),
             max_idle: 4,
@@ -130,6 +133,8 @@ pub struct CliProfile {
     pub toolless: bool,
     /// The owner pays for use beyond the plan, so an empty quota window does not stop the account.
     pub extra_usage: bool,
+    /// What tasks leave of each quota window, for the owner.
+    pub reserve_percent: Option<u32>,
 }
 
 impl CliProfile {
@@ -152,6 +157,7 @@ impl CliProfile {
             builtin_tools: true,
             toolless: false,
             extra_usage: false,
+            reserve_percent: None,
         }
     }
 

@@ -166,6 +166,7 @@ mod tests {
                 cli_version: Some("2.1".into()),
                 ..Target::default()
             }],
+            workspace: None,
             error: None,
             resting: Vec::new(),
         };

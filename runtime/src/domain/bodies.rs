@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::usage::AccountUsage;
 use super::{
-    Approvals, Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run, Task,
-    TaskSettings,
+    Approvals, Attachment, Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run,
+    Task, TaskSettings,
 };
 use super::{TaskId, TaskState, TokenUsage};
 
@@ -27,6 +27,16 @@ pub struct NewRun {
     pub allow: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approvals: Option<Approvals>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallbacks: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_sec: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachments: Option<Vec<Attachment>>,
 }
 
 impl From<NewRun> for Request {
@@ -43,11 +53,30 @@ impl From<NewRun> for Request {
             metadata,
             allow,
             approvals,
+            fallbacks,
+            wait_sec,
+            model,
+            effort,
+            attachments,
         } = new;
         let plain = Self::new(target, prompt);
-        let agentic = agentic.unwrap_or(plain.agentic);
-        let allow = allow.unwrap_or_default();
-        Self { node, agentic, system, conversation, cwd, timeout_sec, metadata, allow, approvals, ..plain }
+        Self {
+            node,
+            agentic: agentic.unwrap_or(plain.agentic),
+            system,
+            conversation,
+            cwd,
+            timeout_sec,
+            metadata,
+            allow: allow.unwrap_or_default(),
+            approvals,
+            fallbacks: fallbacks.unwrap_or_default(),
+            wait_sec,
+            model,
+            effort,
+            attachments: attachments.unwrap_or_default(),
+            ..plain
+        }
     }
 }
 
@@ -84,6 +113,8 @@ impl NewTask {
             settings,
             runs: Vec::new(),
             round: 0,
+            setbacks: 0,
+            waited_sec: 0,
             node: None,
             served_by: None,
             text: String::new(),

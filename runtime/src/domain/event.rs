@@ -98,6 +98,15 @@ impl Body {
         !matches!(self, Self::Start | Self::Notice { .. } | Self::Reset | Self::Phase { .. })
     }
 
+    /// The tokens that an ending tells of.
+    pub fn usage(&self) -> Option<TokenUsage> {
+        match self {
+            Self::Complete { usage, .. } => Some(*usage),
+            Self::Error(failure) => failure.usage,
+            _ => None,
+        }
+    }
+
     /// The state of a run whose latest event this is.
     pub fn state(&self) -> State {
         match self {

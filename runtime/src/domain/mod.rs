@@ -4,6 +4,7 @@
 //! [`crate::usage`], which skip a new field but not a new variant.
 
 mod answer;
+mod attachment;
 pub mod bodies;
 mod change;
 mod denial;
@@ -20,6 +21,7 @@ mod task;
 pub mod usage;
 
 pub use answer::Answer;
+pub use attachment::{Attached, Attachment, split_data_url};
 pub use change::{ApprovalState, Change, News, NodeState};
 pub use denial::Denial;
 pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
@@ -98,6 +100,9 @@ macro_rules! named_by_serde {
     )+};
 }
 named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase);
+
+/// The `waiting_for` of a run or task that waits for a person.
+pub const AN_APPROVAL: &str = "an approval";
 
 /// A run as clients see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

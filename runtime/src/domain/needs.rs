@@ -13,6 +13,9 @@ pub struct Needs {
     tool_choice: bool,
     response_schema: bool,
     images: bool,
+    attached_images: bool,
+    model: bool,
+    effort: bool,
     checkout: bool,
     /// See [`Request::is_plain`].
     pub plain: bool,
@@ -38,8 +41,14 @@ impl Request {
             tool_choice,
             response_schema,
             work,
+            model,
+            effort,
+            attachments,
             history: _,
             target: _,
+            fallbacks: _,
+            wait_sec: _,
+            delay_sec: _,
             prompt: _,
             node: _,
             system: _,
@@ -57,6 +66,10 @@ impl Request {
             _ => None,
         };
         let permissions = self.sets_permissions().then_some(Capability::Permissions);
+        let has_attachments =
+            !attachments.is_empty() || work.as_ref().is_some_and(|it| it.attached.is_some());
+        let options =
+            (model.is_some() || effort.is_some() || has_attachments).then_some(Capability::RunOptions);
         Needs {
             chat: !agentic,
             conversation: conversation.is_some(),
@@ -64,12 +77,16 @@ impl Request {
             tool_choice: *tool_choice != ToolChoice::Auto,
             response_schema: response_schema.is_some(),
             images: self.parts().any(|part| matches!(part, Part::Image { .. })),
+            attached_images: self.attaches_images(),
+            model: model.is_some(),
+            effort: effort.is_some(),
             checkout: work.is_some(),
             plain: self.is_plain(),
             capabilities: self
                 .parts()
                 .filter_map(capability)
                 .chain(permissions)
+                .chain(options)
                 .chain(work.as_ref().map(|_| Capability::Tasks))
                 .collect(),
         }
@@ -89,6 +106,9 @@ impl Target {
             tool_choice,
             response_schema,
             images,
+            attached_images,
+            model,
+            effort,
             checkout,
             plain: _,
             capabilities: _,
@@ -115,6 +135,16 @@ impl Target {
             )
         } else if images && !can.model_api {
             ("messages", "cannot be given images in `messages`", "send text, or use a provider profile")
+        } else if attached_images && !can.images {
+            (
+                "attachments",
+                "cannot be given an image (`--attach`)",
+                "use Claude Code, Codex, Gemini CLI, opencode or a provider profile, on an up-to-date node",
+            )
+        } else if model && !can.model {
+            ("model", "cannot be told a `model`", "leave that out, or use an agent on an up-to-date node")
+        } else if effort && !can.effort {
+            ("effort", "cannot be told an `effort`", "leave that out, or use an agent on an up-to-date node")
         } else if checkout && (can.model_api || can.shared_process && !can.conversations) {
             (
                 "targets",

@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approvals, RawJson, Work};
+use super::{Approvals, Attachment, RawJson, Target, Work};
 use crate::limits::TIMEOUT_SEC_DEFAULT;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
     pub target: String,
+    /// Further targets, in order of preference. Each works only while those before it cannot.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fallbacks: Vec<String>,
     /// The latest user message. Empty where `history` ends the turn's input itself, as it does
     /// with a function's result or an image.
     pub prompt: String,
@@ -22,6 +25,20 @@ pub struct Request {
     pub conversation: Option<String>,
     pub cwd: Option<String>,
     pub timeout_sec: Option<u32>,
+    /// How long it may be queued. With this it also outwaits an account that has refused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_sec: Option<u32>,
+    /// How much of that passes before it may start. It is a task's back-off after a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_sec: Option<u32>,
+    /// In place of the profile's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How hard the model thinks, in its agent's own word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     pub metadata: Option<RawJson>,
     /// The messages before `prompt`, oldest first.
     pub history: Vec<Message>,
@@ -50,6 +67,7 @@ impl Default for Request {
     fn default() -> Self {
         Self {
             target: String::new(),
+            fallbacks: Vec::new(),
             prompt: String::new(),
             node: None,
             agentic: true,
@@ -57,6 +75,11 @@ impl Default for Request {
             conversation: None,
             cwd: None,
             timeout_sec: None,
+            wait_sec: None,
+            delay_sec: None,
+            model: None,
+            effort: None,
+            attachments: Vec::new(),
             metadata: None,
             history: Vec::new(),
             functions: Vec::new(),
@@ -81,6 +104,25 @@ impl Request {
         Duration::from_secs(self.timeout_sec.unwrap_or(TIMEOUT_SEC_DEFAULT).into())
     }
 
+    pub fn wait_limit(&self) -> Duration {
+        self.wait_sec.map_or(self.time_limit(), |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    /// In order of preference.
+    pub fn targets(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.target).chain(&self.fallbacks)
+    }
+
+    /// The place of an offered target in that order, if it has one.
+    pub fn preference_for(&self, offered: &Target) -> Option<usize> {
+        self.targets().position(|name| offered.answers_to(name))
+    }
+
+    /// Its targets, for a message.
+    pub fn targets_in_words(&self) -> String {
+        Vec::from_iter(self.targets().map(String::as_str)).join(" or ")
+    }
+
     /// True where a prompt in and text out is all that it takes. Any other run needs the agent's
     /// own protocol, so it gets a headless process whatever its profile says.
     pub fn is_plain(&self) -> bool {
@@ -90,6 +132,14 @@ impl Request {
             && self.functions.is_empty()
             && self.work.is_none()
             && !self.sets_permissions()
+            && self.model.is_none()
+            && self.effort.is_none()
+            && !self.attaches_images()
+    }
+
+    pub(super) fn attaches_images(&self) -> bool {
+        let attached = self.work.as_ref().and_then(|work| work.attached.as_ref());
+        self.attachments.iter().any(Attachment::is_image) || attached.is_some_and(|it| it.has_images)
     }
 
     pub(super) fn sets_permissions(&self) -> bool {
@@ -130,6 +180,7 @@ impl Request {
             .map(String::len)
             .chain(parts)
             .chain(functions)
+            .chain(self.attachments.iter().map(Attachment::size_bytes))
             .chain(self.response_schema.iter().map(json))
             .sum()
     }

@@ -38,6 +38,7 @@ pub fn checkpoint(number: u8) -> Checkpoint {
 pub fn work(task: u32) -> Work {
     Work {
         task: TaskId(task),
+        number: 2,
         repository: repository(),
         base: base(0),
         start: Some(checkpoint(1)),
@@ -48,6 +49,7 @@ pub fn work(task: u32) -> Work {
         conflicts: vec!["a".into()],
         previous_run: Some(RunId("before".into())),
         brief: Some("so far".into()),
+        attached: Some(Attached { artifact: artifact(&[9]), has_images: true }),
     }
 }
 

@@ -45,6 +45,12 @@ pub struct Target {
     /// Its owner pays for use beyond the plan, so an empty window does not stop its work.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub extra_usage: bool,
+    /// No task starts on it with less than this left of a quota window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserve_percent: Option<u32>,
+    /// The words of the command that opens its agent's own TUI on a session, whose id comes last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resume_command: Vec<String>,
     /// Why its profile did not start. Such a target gets no runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -63,6 +69,10 @@ pub struct Abilities {
     pub shared_process: bool,
     /// The node can ask the account for its quota.
     pub quota: bool,
+    /// A run can attach images, choose the model, and set the effort.
+    pub images: bool,
+    pub model: bool,
+    pub effort: bool,
 }
 
 impl Target {
@@ -84,11 +94,14 @@ pub enum Capability {
     Permissions,
     /// A request's `work`.
     Tasks,
+    /// A request's `model`, `effort` and attachments.
+    RunOptions,
 }
 
 impl Capability {
     /// Those of this build.
-    pub const ALL: [Self; 4] = [Self::ProviderState, Self::CompareFolders, Self::Permissions, Self::Tasks];
+    pub const ALL: [Self; 5] =
+        [Self::ProviderState, Self::CompareFolders, Self::Permissions, Self::Tasks, Self::RunOptions];
 }
 
 /// What an agent may do without its owner.
@@ -111,6 +124,9 @@ pub struct NodeStatus {
     pub version: Option<String>,
     pub running: usize,
     pub targets: Vec<Target>,
+    /// Where its runs work, unless they name a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
     /// Why the node's last start failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approvals, Artifact, Base, Checkpoint, CommitId, Denial, Failure, RepositoryId, RunId, TokenUsage,
+    Approvals, Artifact, Attached, Base, Checkpoint, CommitId, Denial, Failure, RepositoryId, RunId,
+    TokenUsage,
 };
-use crate::limits::ROUNDS_DEFAULT;
+use crate::limits::{ROUNDS_DEFAULT, TASK_WAIT_SEC_DEFAULT};
 
 /// 1, 2, 3… on one edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,12 +57,19 @@ pub struct Task {
     /// The name of the repository's folder, for people.
     pub repository_name: String,
     pub base: Base,
+    /// In order of preference.
     pub targets: Vec<String>,
     pub settings: TaskSettings,
     /// Oldest first. While the task is open, so is the last.
     pub runs: Vec<RunId>,
     /// How many of those have begun since the owner last spoke.
     pub round: u32,
+    /// How many of these were cut short, so that the task carried on. They use up none of its `rounds`.
+    #[serde(default)]
+    pub setbacks: u32,
+    /// How long they have waited in all, up to the latest start.
+    #[serde(default)]
+    pub waited_sec: u32,
     /// The node and the target of its latest attempt.
     pub node: Option<String>,
     pub served_by: Option<String>,
@@ -94,7 +102,7 @@ impl Task {
     /// All that the edge must keep for it.
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         let checkpoints = self.change.iter().chain(self.late.iter().map(|late| &late.checkpoint));
-        self.base.packs.iter().map(|pack| &pack.artifact).chain(checkpoints.flat_map(Checkpoint::artifacts))
+        self.settings.artifacts(&self.base).chain(checkpoints.flat_map(Checkpoint::artifacts))
     }
 
     /// What a table needs: the start of the prompt and of the text, and none of the long lists.
@@ -127,8 +135,20 @@ pub struct TaskSettings {
     pub node: Option<String>,
     /// For each run.
     pub timeout_sec: Option<u32>,
+    /// For all its runs together, since the owner last spoke.
+    pub wait_sec: u32,
     /// Its first run takes a checkout that no task has used.
     pub fresh: bool,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub attached: Option<Attached>,
+}
+
+impl TaskSettings {
+    /// What a task with this base needs before it has a change.
+    pub fn artifacts<'a>(&'a self, base: &'a Base) -> impl Iterator<Item = &'a Artifact> {
+        base.packs.iter().map(|pack| &pack.artifact).chain(self.attached.iter().map(|it| &it.artifact))
+    }
 }
 
 impl Default for TaskSettings {
@@ -142,7 +162,11 @@ impl Default for TaskSettings {
             approvals: None,
             node: None,
             timeout_sec: None,
+            wait_sec: TASK_WAIT_SEC_DEFAULT,
             fresh: false,
+            model: None,
+            effort: None,
+            attached: None,
         }
     }
 }
@@ -190,6 +214,9 @@ pub enum TaskPhase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub task: TaskId,
+    /// Which of the task's runs this is, from 1.
+    #[serde(default)]
+    pub number: u32,
     pub repository: RepositoryId,
     pub base: Base,
     /// The task's latest checkpoint, where the run starts. Its list of files is left out.
@@ -203,6 +230,9 @@ pub struct Work {
     pub previous_run: Option<RunId>,
     /// What any other agent is given in place of the request's prompt. The first run needs none.
     pub brief: Option<String>,
+    /// For an agent that begins a new session.
+    #[serde(default)]
+    pub attached: Option<Attached>,
 }
 
 impl Work {

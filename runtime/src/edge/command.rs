@@ -130,7 +130,7 @@ impl Command {
             }
             Self::SubmitTask { submission, .. } => {
                 lookup.task_keys.extend(submission.key.clone());
-                lookup.artifacts.extend(submission.new.base.packs.iter().map(|pack| pack.artifact.clone()));
+                lookup.artifacts.extend(submission.new.settings.artifacts(&submission.new.base).cloned());
             }
             Self::ActOnTask { task, action, .. } => {
                 lookup.tasks.insert(*task);

@@ -20,7 +20,7 @@ use crate::adapter::{
 };
 use crate::config::NodeSetup;
 use crate::domain::usage::Reading;
-use crate::domain::{ErrorKind, Failure, Outcome, Request, Target, TargetName};
+use crate::domain::{Body, ErrorKind, Failure, Outcome, Request, Target, TargetName};
 use crate::host::{Files, Host};
 use crate::limits::{PROBE_TIME_MAX, STOP_GRACE};
 use crate::wire::Dispatch;
@@ -142,8 +142,13 @@ impl AdapterSet {
         self.started().registry.targets()
     }
 
+    /// Absent where its runs have no one folder.
+    pub fn workspace(&self) -> Option<String> {
+        (!self.setup.any_folder).then(|| self.started().context.workspace.display().to_string())
+    }
+
     pub fn is_same_folder(&self, first: Option<&str>, second: Option<&str>) -> bool {
-        self.started().workspace().is_same_folder(first, second)
+        self.started().workspace(&self.setup).is_same_folder(first, second)
     }
 
     /// Lets its runs end, then stops the adapters.
@@ -157,15 +162,26 @@ impl AdapterSet {
     /// A run that is no task's, in the workspace.
     pub async fn run(
         &self,
-        Dispatch { request, resume, .. }: Dispatch,
+        Dispatch { attempt, request, resume, .. }: Dispatch,
         stop: CancellationToken,
         decisions: mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> Outcome {
         self.check(&request)?;
-        let cwd = self.started().folder(&request).map_err(Failure::not_started)?;
-        let profile = TargetName::model_of(&request.target).to_owned();
-        self.play(Job { profile, request, cwd, resume, stop, decisions }, sink).await
+        let started = self.started();
+        let workspace = started.workspace(&self.setup);
+        let (_, target) = started.find(&request.target).map_err(Failure::not_started)?;
+        let folder = workspace.folder_of(&attempt.run, &request, target).map_err(Failure::not_started)?;
+        let (profile, cwd) = (TargetName::model_of(&request.target).to_owned(), folder.path.clone());
+        let outcome = self.play(Job { profile, request, cwd, resume, stop, decisions }, sink).await;
+        if let Some(kept) = workspace.leave(folder) {
+            sink.emit(Body::notice(format!(
+                "the run named no folder, so its files are in {}",
+                kept.display()
+            )))
+            .await;
+        }
+        outcome
     }
 
     /// Whether this node can take the request at all.
@@ -185,6 +201,7 @@ impl AdapterSet {
 
     /// Always returns, even if the adapter panics or does not stop when told.
     pub async fn play(&self, job: Job, sink: &mut Sink) -> Outcome {
+        let job = Job { request: job.request.with_attachments_inlined(), ..job };
         let (started, stop) = (self.started(), job.stop.clone());
         let (adapter, _) = started.find(&job.request.target).map_err(Failure::not_started)?;
         let turn = AssertUnwindSafe(adapter.run(job, sink)).catch_unwind();
@@ -207,19 +224,9 @@ impl AdapterSet {
 }
 
 impl Started {
-    fn workspace(&self) -> Workspace<'_> {
-        Workspace { files: self.context.host.files.as_ref(), root: &self.context.workspace }
-    }
-
-    fn folder(&self, request: &Request) -> Result<PathBuf, Failure> {
-        let (_, target) = self.find(&request.target)?;
-        // A chat turn works in an empty folder, wherever it was typed.
-        let cwd = if request.agentic { request.cwd.as_deref() } else { None };
-        let is_agents_chat = !request.agentic && target.abilities.conversations;
-        if cwd.is_some() || (TargetName::has_adapter(&target.name, "cli") && !is_agents_chat) {
-            self.workspace().check()?;
-        }
-        self.workspace().folder(cwd)
+    fn workspace(&self, setup: &NodeSetup) -> Workspace<'_> {
+        let NodeContext { host, workspace: root, .. } = &self.context;
+        Workspace { files: host.files.as_ref(), root, any_folder: setup.any_folder }
     }
 
     fn find(&self, name: &str) -> Result<(&dyn Adapter, &Target), Failure> {

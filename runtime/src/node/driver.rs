@@ -248,8 +248,11 @@ impl Driver {
         }
         match &self.adapters {
             Some(adapters) if adapters.setup == *setup => {
-                let ready =
-                    Input::Ready { targets: adapters.targets(), approval_timeout: setup.approval_timeout };
+                let ready = Input::Ready {
+                    targets: adapters.targets(),
+                    workspace: adapters.workspace(),
+                    approval_timeout: setup.approval_timeout,
+                };
                 self.core.step(now, ready);
                 info!("registered with the edge as {alias}");
                 (self.watcher)(Activity::Online { alias });

@@ -120,6 +120,11 @@ impl Commands<'_> {
             metadata: None,
             allow: (!arguments.allow.is_empty()).then(|| arguments.allow.clone()),
             approvals: arguments.approvals,
+            fallbacks: None,
+            wait_sec: None,
+            model: None,
+            effort: None,
+            attachments: None,
         })
     }
 

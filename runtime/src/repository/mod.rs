@@ -16,8 +16,7 @@ mod write_files;
 mod tests;
 
 pub use apply::{Destination, Outcome};
-pub use merge::Rebased;
-pub use packs::{Packed, Upload};
+pub use packs::Upload;
 pub use snapshot::Snapshot;
 
 use std::path::PathBuf;

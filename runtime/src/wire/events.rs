@@ -51,11 +51,14 @@ impl From<Body> for pb::Event {
                 output_tokens,
                 estimated,
             }),
-            Body::Error(Failure { kind, message, resets_at, code }) => Kind::Error(pb::Error {
+            Body::Error(Failure { kind, message, resets_at, code, usage }) => Kind::Error(pb::Error {
                 kind: kind.to_string(),
                 message,
                 resets_at_ms: resets_at.map(|at| at.as_millisecond()),
                 code: code.map(|code| code.to_string()),
+                usage: usage.map(|TokenUsage { input_tokens: input, output_tokens: output, estimated }| {
+                    pb::Tokens { input, output, estimated }
+                }),
             }),
         };
         Self { kind: Some(kind), denial: denied }
@@ -105,12 +108,18 @@ impl From<pb::Event> for Body {
                     usage: TokenUsage { input_tokens, output_tokens, estimated },
                 }
             }
-            Some(Kind::Error(pb::Error { kind, message, resets_at_ms, code })) => Self::Error(Failure {
-                kind: kind.parse().unwrap_or(ErrorKind::Agent),
-                message,
-                resets_at: time(resets_at_ms),
-                code: code.and_then(|code| code.parse().ok()),
-            }),
+            Some(Kind::Error(pb::Error { kind, message, resets_at_ms, code, usage })) => {
+                Self::Error(Failure {
+                    kind: kind.parse().unwrap_or(ErrorKind::Agent),
+                    message,
+                    resets_at: time(resets_at_ms),
+                    code: code.and_then(|code| code.parse().ok()),
+                    usage: usage.map(|pb::Tokens { input, output, estimated }| TokenUsage {
+                        estimated,
+                        ..TokenUsage::counted(input, output)
+                    }),
+                })
+            }
         }
     }
 }

@@ -37,7 +37,8 @@ impl Frame for FromNode {
             Self::Hello(Hello { protocol, token, store_id, version }) => {
                 Kind::Hello(pb::Hello { protocol, token: token.0, store_id, version })
             }
-            Self::Ready { targets, attempts, capabilities } => Kind::Ready(pb::Ready {
+            Self::Ready { targets, attempts, capabilities, workspace } => Kind::Ready(pb::Ready {
+                workspace,
                 targets: targets.into_iter().map(Into::into).collect(),
                 attempts: attempts.into_iter().map(Into::into).collect(),
                 capabilities: capabilities.iter().map(ToString::to_string).collect(),
@@ -64,7 +65,8 @@ impl Frame for FromNode {
             Some(Kind::Hello(pb::Hello { protocol, token, store_id, version })) => {
                 Self::Hello(Hello { protocol, token: Secret(token), store_id, version })
             }
-            Some(Kind::Ready(pb::Ready { targets, attempts, capabilities })) => Self::Ready {
+            Some(Kind::Ready(pb::Ready { targets, attempts, capabilities, workspace })) => Self::Ready {
+                workspace,
                 targets: targets.into_iter().map(Into::into).collect(),
                 attempts: attempts.into_iter().map(Into::into).collect(),
                 capabilities: capabilities.iter().filter_map(|name| name.parse().ok()).collect(),

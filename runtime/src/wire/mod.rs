@@ -34,13 +34,27 @@ pub const LENGTH_BYTES: usize = size_of::<u32>();
 #[derive(Clone, Debug, PartialEq)]
 pub enum FromNode {
     Hello(Hello),
-    Ready { targets: Vec<Target>, attempts: Vec<AttemptId>, capabilities: BTreeSet<Capability> },
+    Ready {
+        targets: Vec<Target>,
+        attempts: Vec<AttemptId>,
+        capabilities: BTreeSet<Capability>,
+        workspace: Option<String>,
+    },
     StartFailed(String),
     Leaving,
     Events(Events),
-    Usage { target: String, reading: Result<Reading, String> },
-    FoldersCompared { id: u64, same: bool },
-    Call { id: u64, call: Call },
+    Usage {
+        target: String,
+        reading: Result<Reading, String>,
+    },
+    FoldersCompared {
+        id: u64,
+        same: bool,
+    },
+    Call {
+        id: u64,
+        call: Call,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use super::pb::{self, part::Kind, request::ToolChoice as Choice};
 use super::{Malformed, json};
-use crate::domain::{Function, Message, Part, Request, Sampling, ToolChoice};
+use crate::domain::{Attachment, Function, Message, Part, Request, Sampling, ToolChoice};
 
 impl From<Request> for pb::Request {
     fn from(request: Request) -> Self {
@@ -23,7 +23,13 @@ impl From<Request> for pb::Request {
             allow,
             approvals,
             work,
+            model,
+            effort,
+            attachments,
             // Only the edge reads these.
+            fallbacks: _,
+            wait_sec: _,
+            delay_sec: _,
             node: _,
             metadata: _,
             fail_fast: _,
@@ -60,6 +66,9 @@ impl From<Request> for pb::Request {
             allow,
             approvals: approvals.map(|mode| mode.to_string()),
             work: work.map(|work| (*work).into()),
+            model,
+            effort,
+            attachments: attachments.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -88,6 +97,9 @@ impl TryFrom<pb::Request> for Request {
             allow,
             approvals,
             work,
+            model,
+            effort,
+            attachments,
         } = request;
         let history = history.into_iter().map(|pb::Message { role, parts }| {
             let parts = parts.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
@@ -118,10 +130,31 @@ impl TryFrom<pb::Request> for Request {
             allow,
             approvals: approvals.map(|mode| mode.parse()).transpose().map_err(Malformed::because)?,
             work: work.map(|work| work.try_into().map(Box::new)).transpose()?,
+            model,
+            effort,
+            attachments: attachments.into_iter().map(Into::into).collect(),
+            fallbacks: Vec::new(),
+            wait_sec: None,
+            delay_sec: None,
             node: None,
             metadata: None,
             fail_fast: false,
         })
+    }
+}
+
+impl From<Attachment> for pb::Attachment {
+    fn from(attachment: Attachment) -> Self {
+        match attachment {
+            Attachment::Text { name, text } => Self { name, content: text, is_image: false },
+            Attachment::Image { name, url } => Self { name, content: url, is_image: true },
+        }
+    }
+}
+
+impl From<pb::Attachment> for Attachment {
+    fn from(pb::Attachment { name, content, is_image }: pb::Attachment) -> Self {
+        if is_image { Self::Image { name, url: content } } else { Self::Text { name, text: content } }
     }
 }
 

@@ -17,8 +17,16 @@ fn duration(milliseconds: u64) -> Duration {
 }
 
 pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
-    let NodeSetup { max_runs, workspace_root, adapters, idle_timeout, max_idle, approval_timeout, keep_runs } =
-        setup;
+    let NodeSetup {
+        max_runs,
+        workspace_root,
+        adapters,
+        idle_timeout,
+        max_idle,
+        approval_timeout,
+        keep_runs,
+        any_folder,
+    } = setup;
     pb::Welcome {
         alias,
         max_runs,
@@ -32,6 +40,7 @@ pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
         max_idle,
         approval_timeout_ms: milliseconds(approval_timeout),
         keep_runs_ms: keep_runs.map(milliseconds),
+        any_folder,
     }
 }
 
@@ -45,6 +54,7 @@ pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
         max_idle,
         approval_timeout_ms,
         keep_runs_ms,
+        any_folder,
     } = welcome;
     let adapters = adapters.map(|pb::Adapters { mock, cli, provider }| {
         Ok(Adapters {
@@ -61,6 +71,7 @@ pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
         max_idle,
         approval_timeout: duration(approval_timeout_ms),
         keep_runs: keep_runs_ms.map(Duration::from_millis),
+        any_folder,
     };
     Ok(FromEdge::Welcome { alias, setup })
 }
@@ -84,6 +95,7 @@ impl From<CliProfile> for pb::CliProfile {
             builtin_tools,
             toolless,
             extra_usage,
+            reserve_percent,
         } = profile;
         Self {
             name,
@@ -102,6 +114,7 @@ impl From<CliProfile> for pb::CliProfile {
             builtin_tools,
             toolless,
             extra_usage,
+            reserve_percent,
         }
     }
 }
@@ -125,6 +138,7 @@ impl From<pb::CliProfile> for CliProfile {
             builtin_tools,
             toolless,
             extra_usage,
+            reserve_percent,
         } = profile;
         Self {
             name,
@@ -144,6 +158,7 @@ impl From<pb::CliProfile> for CliProfile {
             builtin_tools,
             toolless,
             extra_usage,
+            reserve_percent,
         }
     }
 }
@@ -176,9 +191,30 @@ impl TryFrom<pb::ProviderProfile> for ProviderProfile {
 
 impl From<Target> for pb::Target {
     fn from(
-        Target { name, serves, model, cli_version, abilities, login, extra_usage, error }: Target,
+        Target {
+            name,
+            serves,
+            model,
+            cli_version,
+            abilities,
+            login,
+            extra_usage,
+            reserve_percent,
+            resume_command,
+            error,
+        }: Target,
     ) -> Self {
-        let Abilities { chat, conversations, functions, model_api, shared_process, quota } = abilities;
+        let Abilities {
+            chat,
+            conversations,
+            functions,
+            model_api,
+            shared_process,
+            quota,
+            images: takes_images,
+            model: takes_model,
+            effort: takes_effort,
+        } = abilities;
         Self {
             name,
             serves,
@@ -190,8 +226,13 @@ impl From<Target> for pb::Target {
             model_api,
             shared_process,
             quota,
+            takes_images,
+            takes_model,
+            takes_effort,
             login,
             extra_usage,
+            reserve_percent,
+            resume_command,
             error,
         }
     }
@@ -210,11 +251,37 @@ impl From<pb::Target> for Target {
             model_api,
             shared_process,
             quota,
+            takes_images,
+            takes_model,
+            takes_effort,
             login,
             extra_usage,
+            reserve_percent,
+            resume_command,
             error,
         } = target;
-        let abilities = Abilities { chat, conversations, functions, model_api, shared_process, quota };
-        Self { name, serves, model, cli_version, abilities, login, extra_usage, error }
+        let abilities = Abilities {
+            chat,
+            conversations,
+            functions,
+            model_api,
+            shared_process,
+            quota,
+            images: takes_images,
+            model: takes_model,
+            effort: takes_effort,
+        };
+        Self {
+            name,
+            serves,
+            model,
+            cli_version,
+            abilities,
+            login,
+            extra_usage,
+            reserve_percent,
+            resume_command,
+            error,
+        }
     }
 }

@@ -4,7 +4,8 @@ use super::frames::required;
 use super::pb::{self, call, call_result};
 use super::{Call, CallResult, Delivery, Malformed};
 use crate::domain::{
-    Artifact, Base, CheckResult, Checkpoint, CommitId, DiffStat, FileChange, Pack, RunId, TaskId, Work,
+    Artifact, Attached, Base, CheckResult, Checkpoint, CommitId, DiffStat, FileChange, Pack, RunId, TaskId,
+    Work,
 };
 
 fn name<T: TryFrom<String, Error = String>>(text: String) -> Result<T, Malformed> {
@@ -135,8 +136,13 @@ impl From<Work> for pb::Work {
             conflicts,
             previous_run,
             brief,
+            number,
+            attached,
         } = work;
         Self {
+            number,
+            has_images: attached.as_ref().is_some_and(|attached| attached.has_images),
+            attached: attached.map(|attached| attached.artifact.into()),
             task: task.0,
             repository: repository.to_string(),
             base: Some(base.into()),
@@ -168,8 +174,14 @@ impl TryFrom<pb::Work> for Work {
             conflicts,
             previous_run,
             brief,
+            number,
+            attached,
+            has_images,
         } = work;
+        let attached = attached.map(Artifact::try_from).transpose()?;
         Ok(Self {
+            number,
+            attached: attached.map(|artifact| Attached { artifact, has_images }),
             task: TaskId(task),
             repository: name(repository)?,
             base: required(base)?.try_into()?,

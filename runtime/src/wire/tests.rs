@@ -129,7 +129,12 @@ fn from_node() -> Vec<FromNode> {
             store_id: "s".into(),
             version: "v".into(),
         }),
-        FromNode::Ready { targets: vec![target], attempts: vec![attempt()], capabilities: [].into() },
+        FromNode::Ready {
+            targets: vec![target],
+            attempts: vec![attempt()],
+            capabilities: [].into(),
+            workspace: Some("/work".into()),
+        },
         FromNode::StartFailed("why".into()),
         FromNode::Leaving,
         FromNode::Events(Events { attempt: attempt(), first_seq: 5, bodies, session: some("s") }),

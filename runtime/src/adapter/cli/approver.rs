@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::allowed_commands::is_allowed;
 use crate::adapter::{Decision, Sink};
-use crate::domain::{Approvals, Body, Denial};
+use crate::domain::{Approvals, Body, Denial, Request};
 use crate::limits::DENIALS_MAX;
 
 /// How many approvals of one run may wait for a client. Further requests are denied.
@@ -35,11 +35,18 @@ pub struct Approver<R> {
     /// By the approval's id, with what a no would deny.
     open: BTreeMap<String, (R, Vec<Denial>)>,
     raised: u64,
+    id_prefix: String,
 }
 
 impl<R> Approver<R> {
     pub fn new(policy: Approvals, allow: Vec<String>) -> Self {
-        Self { policy, allow, open: BTreeMap::new(), raised: 0 }
+        Self { policy, allow, open: BTreeMap::new(), raised: 0, id_prefix: String::new() }
+    }
+
+    /// In a task's third run, ids are `3.1`, `3.2`…, so that an old answer reaches no new request.
+    pub fn for_run(self, request: &Request) -> Self {
+        let number = request.work.as_ref().map(|work| work.number).filter(|number| *number > 1);
+        Self { id_prefix: number.map(|number| format!("{number}.")).unwrap_or_default(), ..self }
     }
 
     /// A denial is explained in a `notice`.
@@ -51,8 +58,8 @@ impl<R> Approver<R> {
             Approvals::Ask if self.open.len() < OPEN_APPROVALS_MAX => return Ruling::Ask,
             Approvals::Ask => &format!("{OPEN_APPROVALS_MAX} approvals of this run are waiting already"),
             Approvals::Edits => {
-                "with `approvals: edits`, only edits of ordinary files inside the working folder are \
-                 allowed, and the commands in `allow`"
+                "unasked, an agent may only edit ordinary files inside the working folder; `--allow COMMAND` \
+                 or `--approvals ask` on `iop run` and `iop task` lets it do more"
             }
         };
         report(denials, why, sink).await;
@@ -62,7 +69,7 @@ impl<R> Approver<R> {
     /// Raises an `approval` event, which the node answers with one [`Decision`].
     pub async fn ask(&mut self, request: R, call: &Call<'_>, input: Value, sink: &mut Sink) {
         self.raised += 1;
-        let id = self.raised.to_string();
+        let id = format!("{}{}", self.id_prefix, self.raised);
         self.open.insert(id.clone(), (request, self.uncovered(call)));
         sink.emit(Body::Approval { id, tool: call.tool.to_owned(), input }).await;
     }

@@ -76,6 +76,8 @@ pub fn target(profile: &CliProfile) -> Target {
         serves: profile.serves.clone(),
         model: profile.model.clone(),
         extra_usage: profile.extra_usage,
+        reserve_percent: profile.reserve_percent,
+        resume_command: resume_command(profile),
         abilities: Abilities {
             chat: profile.toolless || about.is_some_and(|about| about.chat),
             conversations: about.is_some(),
@@ -83,9 +85,23 @@ pub fn target(profile: &CliProfile) -> Target {
             model_api: false,
             shared_process: matches!(Mode::of(profile), Mode::Repl | Mode::Tui),
             quota: probe::quota_agent(profile).is_some(),
+            images: about.is_some_and(|about| about.images),
+            model: about.is_some(),
+            effort: about.is_some(),
         },
         ..Target::default()
     }
+}
+
+/// Of the profile's variables it names only those that say where sessions are. Others may be secret.
+fn resume_command(profile: &CliProfile) -> Vec<String> {
+    let Some((argument, homes)) = agent_of(profile).and_then(|agent| agent.about().resume) else {
+        return Vec::new();
+    };
+    let assignment = |name: &&str| Some(format!("{name}={}", profile.env.get(*name)?.as_ref()?));
+    let variables = Vec::from_iter(homes.iter().filter_map(assignment));
+    let env = (!variables.is_empty()).then(|| "env".to_owned());
+    env.into_iter().chain(variables).chain([profile.command.clone(), argument.to_owned()]).collect()
 }
 
 /// A profile with its drivers, of which it has one or both.

@@ -35,7 +35,15 @@ pub fn target(profile: &ProviderProfile) -> Target {
         name: format!("provider/{}", profile.name),
         serves: profile.serves.clone(),
         model: Some(profile.model.clone()),
-        abilities: Abilities { chat: true, functions: true, model_api: true, ..Abilities::default() },
+        abilities: Abilities {
+            chat: true,
+            functions: true,
+            model_api: true,
+            images: true,
+            model: true,
+            effort: true,
+            ..Abilities::default()
+        },
         ..Target::default()
     }
 }

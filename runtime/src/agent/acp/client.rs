@@ -14,7 +14,7 @@ use crate::agent::json::{self, Lenient};
 use crate::agent::launch::Spec;
 use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
 use crate::agent::{errors, history};
-use crate::domain::{Approvals, ErrorKind, Failure, Message, Outcome};
+use crate::domain::{Approvals, ErrorKind, Failure, Message, Outcome, Part, split_data_url};
 
 const PROTOCOL_VERSION: u64 = 1;
 const AUTH_REQUIRED: i64 = -32000;
@@ -29,8 +29,9 @@ pub(in crate::agent) struct Client {
     /// Known from the start when resuming.
     session: Option<String>,
     session_reported: bool,
-    /// A model that is still to be chosen.
+    /// These two are still to be chosen.
     model: Option<String>,
+    effort: Option<String>,
     /// A system prompt that is still to be sent, with the first prompt.
     system: Option<String>,
     state: State,
@@ -43,7 +44,7 @@ enum State {
     Initializing,
     Authenticating,
     Opening,
-    ChoosingModel,
+    Configuring,
     Idle,
     Prompting(Box<Turn>),
     ReadingBack(ReadBack),
@@ -59,6 +60,7 @@ impl Client {
             session: spec.resume.clone(),
             session_reported: false,
             model: None,
+            effort: None,
             system: None,
             state: State::Idle,
             request_id: 0,
@@ -66,9 +68,9 @@ impl Client {
         }
     }
 
-    /// For an agent whose command line cannot name the model.
+    /// For an agent whose command line cannot name the model or the effort.
     pub fn with_model_request(self, spec: &Spec) -> Self {
-        Self { model: spec.model.clone(), ..self }
+        Self { model: spec.model.clone(), effort: spec.effort.clone(), ..self }
     }
 
     /// For an agent with no way to take a system prompt, for which ACP has no place either.
@@ -112,8 +114,7 @@ impl Client {
             (_, Some(error)) => self.end(Err(self.failure(error)), out),
             (State::Initializing, None) => self.initialized(result, out),
             (State::Authenticating, None) => self.open_session(State::Opening, out),
-            (State::Opening, None) => self.opened(result, out),
-            (State::ChoosingModel, None) => out.push(Output::Ready),
+            (State::Opening | State::Configuring, None) => self.configure(result, out),
             (State::Prompting(mut turn), None) => {
                 let outcome = turn.outcome(self.dialect, result);
                 if outcome.is_ok() {
@@ -163,18 +164,29 @@ impl Client {
         }
     }
 
-    fn opened(&mut self, result: &Value, out: &mut Vec<Output>) {
+    /// `result` lists the session's options. Which efforts there are depends on the model, so that comes first.
+    fn configure(&mut self, result: &Value, out: &mut Vec<Output>) {
         let session = self.session.get_or_insert_with(|| result["sessionId"].text().to_owned());
-        let Some(model) = self.model.take() else { return out.push(Output::Ready) };
+        let (category, value) = match (self.model.take(), &mut self.effort) {
+            (Some(model), _) => ("model", model),
+            (None, None) => return out.push(Output::Ready),
+            (None, effort) => ("thought_level", effort.take().unwrap_or_default()),
+        };
         let (method, params) =
-            match result["configOptions"].items().iter().find(|option| option["category"] == "model") {
+            match result["configOptions"].items().iter().find(|option| option["category"] == category) {
                 Some(option) => (
                     "session/set_config_option",
-                    json!({"sessionId": session, "configId": option["id"], "value": model}),
+                    json!({"sessionId": session, "configId": option["id"], "value": value}),
                 ),
-                None => ("session/set_model", json!({"sessionId": session, "modelId": model})),
+                None if category == "model" => {
+                    ("session/set_model", json!({"sessionId": session, "modelId": value}))
+                }
+                None => {
+                    let message = "the agent has no `effort` to set for this model; leave that out";
+                    return self.end(Err(Failure::new(ErrorKind::Unsupported, message)), out);
+                }
             };
-        self.request(State::ChoosingModel, method, params, out);
+        self.request(State::Configuring, method, params, out);
     }
 
     /// Not before the agent has answered: it cannot load a session whose only prompt failed.
@@ -284,6 +296,11 @@ impl Client {
     }
 }
 
+fn image_block(part: &Part) -> Option<Value> {
+    let Part::Image { url } = part else { return None };
+    split_data_url(url).map(|(kind, data)| json!({"type": "image", "mimeType": kind, "data": data}))
+}
+
 fn message_of(error: &Value) -> &str {
     let message = error["message"].text();
     message.strip_prefix("Internal error: ").unwrap_or(message)
@@ -319,6 +336,13 @@ impl Protocol for Client {
     }
 
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
+        // Only the last message can have images, which are the prompt's attachments.
+        let (images, history): (Vec<_>, _) = match history.split_last() {
+            Some((last, earlier)) if last.parts.iter().all(|part| image_block(part).is_some()) => {
+                (last.parts.iter().filter_map(image_block).collect(), earlier)
+            }
+            _ => (Vec::new(), history),
+        };
         let mut text = history::as_one_prompt(history, prompt)?;
         // A space would not do: the agents trim a prompt before they look for a command.
         let first = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
@@ -327,8 +351,12 @@ impl Protocol for Client {
         }
         let system =
             self.system.take().map(|system| format!("Instructions for this conversation:\n\n{system}\n\n"));
-        let blocks: Value =
-            system.into_iter().chain([text]).map(|text| json!({"type": "text", "text": text})).collect();
+        let blocks: Value = system
+            .into_iter()
+            .chain([text])
+            .map(|text| json!({"type": "text", "text": text}))
+            .chain(images)
+            .collect();
         let params = json!({"sessionId": self.session, "prompt": blocks});
         self.request(State::Prompting(Box::default()), "session/prompt", params, out);
         Ok(())

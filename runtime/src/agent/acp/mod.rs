@@ -24,6 +24,8 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: false,
     functions: false,
+    images: false,
+    resume: None,
     help: &[],
     metered_keys: &[],
     nesting_markers: &[],

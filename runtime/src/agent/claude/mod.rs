@@ -27,6 +27,8 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: true,
+    images: true,
+    resume: Some(("--resume", &["CLAUDE_CONFIG_DIR", "HOME"])),
     help: &[(
         &["--help"],
         &[
@@ -48,6 +50,7 @@ static ABOUT: About = About {
             "--disable-slash-commands",
             "--no-session-persistence",
             "--model",
+            "--effort",
             "--resume",
         ],
     )],

@@ -11,7 +11,7 @@ use crate::agent::json::{self, Lenient};
 use crate::agent::launch::{Spec, tool_of};
 use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
 use crate::agent::{errors, history};
-use crate::domain::{ErrorKind, Failure, Function, Message, Outcome, Part, Role};
+use crate::domain::{ErrorKind, Failure, Function, Message, Outcome, Part, Role, TokenUsage, split_data_url};
 
 pub(super) struct StreamJson {
     functions: Vec<Function>,
@@ -20,6 +20,7 @@ pub(super) struct StreamJson {
     state: State,
     /// The input of each open permission request, which an approval has to repeat.
     permissions: BTreeMap<String, Value>,
+    usage: Option<TokenUsage>,
 }
 
 enum State {
@@ -39,6 +40,7 @@ impl StreamJson {
             resuming: spec.resume.is_some(),
             state: State::Starting,
             permissions: BTreeMap::new(),
+            usage: None,
         }
     }
 
@@ -142,7 +144,10 @@ impl Emitter for StreamJson {
                 let rest = std::mem::take(rest);
                 self.seed(rest, out);
             }
-            (_, State::Running(turn)) => turn.read(&line, out),
+            (_, State::Running(turn)) => {
+                turn.read(&line, out);
+                self.usage = turn.usage;
+            }
             _ => {}
         }
         if matches!(out[before..].last(), Some(Output::End(_))) {
@@ -187,6 +192,10 @@ impl Protocol for StreamJson {
         }
     }
 
+    fn take_usage(&mut self) -> Option<TokenUsage> {
+        self.usage.take()
+    }
+
     fn answer(&mut self, permission: &str, allow: bool, out: &mut Vec<Output>) {
         if let Some(input) = self.permissions.remove(permission) {
             let decision = match allow {
@@ -204,7 +213,10 @@ fn content(message: &Message, names: &FunctionNames) -> Value {
     }
     let block = |part: &Part| match part {
         Part::Text { text } => json!({"type": "text", "text": text}),
-        Part::Image { url } => json!({"type": "image", "source": {"type": "url", "url": url}}),
+        Part::Image { url } => {
+            let (kind, data) = split_data_url(url).unwrap_or_default();
+            json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}})
+        }
         Part::Call { id, name, input, .. } => {
             json!({"type": "tool_use", "id": id, "name": names.tool_name(name), "input": input})
         }

@@ -26,6 +26,9 @@ pub(super) fn launch(spec: &Spec) -> Launch {
     if let Some(model) = &spec.model {
         launch.add_args(&["--model", model]);
     }
+    if let Some(effort) = &spec.effort {
+        launch.add_args(&["--effort", effort]);
+    }
     if let Some(session) = &spec.resume {
         launch.add_args(&["--resume", session]);
     } else if !spec.conversation {

@@ -38,7 +38,7 @@ pub(super) struct Turn {
     arguments: String,
     calls: HeldCalls,
     /// Counted from the stream, for a turn that ends at a call and so has no `result`.
-    usage: Option<TokenUsage>,
+    pub usage: Option<TokenUsage>,
     /// The CLI's own stand-in for an answer after an API error: its text and its `error`.
     api_error: Option<(String, String)>,
     /// The words with which a hook refused the prompt.

@@ -37,6 +37,9 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: false,
+    // It says that it takes them, and drops them.
+    images: false,
+    resume: Some(("--id", &["CLINE_DIR", "CLINE_DATA_DIR", "HOME"])),
     help: &[(&["--help"], &["--acp", "--auto-approve"])],
     metered_keys: &[],
     nesting_markers: &[],

@@ -29,6 +29,8 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: true,
+    images: true,
+    resume: Some(("resume", &["CODEX_HOME", "HOME"])),
     help: &[(&["app-server", "--help"], &["--config"]), (&["debug", "models", "--help"], &["--bundled"])],
     metered_keys: &["CODEX_API_KEY"],
     nesting_markers: &["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"],

@@ -34,6 +34,7 @@ pub(super) struct AppServer {
     awaited_id: u64,
     /// The thread's tokens so far. Unknown on a resumed thread, until Codex tells.
     total: Option<TokenUsage>,
+    turn_usage: Option<TokenUsage>,
     /// The open requests for approval, by their id as JSON: the results that allow and that deny.
     permissions: BTreeMap<String, (Value, Value)>,
 }
@@ -63,6 +64,7 @@ impl AppServer {
             request_id: 0,
             awaited_id: 0,
             total: spec.resume.is_none().then(TokenUsage::default),
+            turn_usage: None,
             permissions: BTreeMap::new(),
         }
     }
@@ -178,6 +180,7 @@ impl AppServer {
             && turn.id.is_some()
         {
             add(&mut turn.usage, grown);
+            self.turn_usage = turn.usage;
         }
     }
 
@@ -286,6 +289,7 @@ impl Protocol for AppServer {
         for part in &last.parts {
             match part {
                 Part::Text { text } if !as_items => input.push(json!({"type": "text", "text": text})),
+                Part::Image { url } if !as_items => input.push(json!({"type": "image", "url": url})),
                 other => items.push(item(Role::User, other, &self.functions)),
             }
         }
@@ -321,6 +325,10 @@ impl Protocol for AppServer {
                 json!({"id": json::parse(permission), "result": if allow { allowed } else { denied }}),
             ));
         }
+    }
+
+    fn take_usage(&mut self) -> Option<TokenUsage> {
+        self.turn_usage.take()
     }
 
     fn stall_timeout(&self) -> Option<Duration> {

@@ -112,6 +112,9 @@ pub(super) fn launch(spec: &Spec, found: &[Option<String>]) -> Result<Launch, Fa
         profiles.iter().for_each(|setting| set(&mut launch, setting));
     }
     launch.add_args(&spec.args);
+    if let Some(effort) = &spec.effort {
+        set(&mut launch, &format!("model_reasoning_effort={}", toml::Value::from(effort.as_str())));
+    }
     Ok(launch)
 }
 

@@ -21,6 +21,8 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: false,
+    images: true,
+    resume: Some(("--resume", &["GEMINI_CLI_HOME", "HOME"])),
     help: &[(
         &["--help"],
         &[
@@ -54,6 +56,9 @@ impl Agent for Gemini {
         if let Some(model) = &spec.model {
             launch.add_args(&["--model", model]);
         }
+        if let Some(effort) = &spec.effort {
+            set_effort(&mut launch, spec, effort);
+        }
         if spec.builtin_tools {
             keep_tools(&mut launch, spec);
         } else {
@@ -64,6 +69,15 @@ impl Agent for Gemini {
         launch.suggest_var(spec, "GEMINI_CLI_NO_RELAUNCH", "true");
         Ok(launch)
     }
+}
+
+/// It has no flag for this, and its other files of settings are the owner's or the project's.
+fn set_effort(launch: &mut Launch, spec: &Spec, effort: &str) {
+    let config =
+        json!({"generateContentConfig": {"thinkingConfig": {"thinkingLevel": effort.to_uppercase()}}});
+    let settings = json!({"modelConfigs": {"customOverrides": [{"match": {"isChatModel": true}, "modelConfig": config}]}});
+    let file = launch.add_file(spec.scratch.join("defaults.json"), settings.to_string());
+    launch.set_var("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", file);
 }
 
 fn keep_tools(launch: &mut Launch, spec: &Spec) {

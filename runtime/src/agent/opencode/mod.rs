@@ -22,6 +22,8 @@ static ABOUT: About = About {
     line_bytes_max: PROTOCOL_LINE_BYTES_MAX,
     chat: true,
     functions: false,
+    images: true,
+    resume: Some(("--session", &["XDG_DATA_HOME", "HOME"])),
     help: &[(&["acp", "--help"], &["--pure"])],
     metered_keys: &[],
     nesting_markers: &["OPENCODE", "OPENCODE_PID"],

@@ -16,7 +16,7 @@ use crate::store::edge::{Account, AccountId, Write};
 use crate::wire::FromEdge;
 
 /// A reading this young is shown without a new probe.
-const FRESH: SignedDuration = SignedDuration::from_secs(60);
+pub const FRESH: SignedDuration = SignedDuration::from_secs(60);
 /// The node keeps its own limit. This one is for a node that does not answer at all.
 const PROBE_WAIT: Duration = PROBE_TIME_MAX.saturating_add(Duration::from_secs(5));
 
@@ -50,13 +50,20 @@ impl Core {
             })
             .collect();
         for (id, _) in named.iter().filter(|(_, probed)| *probed) {
-            if self.timers.start(Timer::Probe(id.clone()), now.mono + PROBE_WAIT) {
-                self.send(&id.node, FromEdge::Probe { target: id.target.clone() });
-            } else {
+            if !self.start_probe(now, id) {
                 debug!(path = "probe shared", node = id.node);
             }
         }
         Ok(named)
+    }
+
+    /// False if one is under way already.
+    pub(super) fn start_probe(&mut self, now: Now, id: &AccountId) -> bool {
+        let is_new = self.timers.start(Timer::Probe(id.clone()), now.mono + PROBE_WAIT);
+        if is_new {
+            self.send(&id.node, FromEdge::Probe { target: id.target.clone() });
+        }
+        is_new
     }
 
     pub fn usage(&self, now: Now, id: &AccountId) -> Option<AccountUsage> {
@@ -98,7 +105,7 @@ impl Core {
         }
         let reading = match reading {
             Ok(reading) => reading,
-            Err(error) => return self.end_probe(id, Some(error)),
+            Err(error) => return self.end_probe(now, id, Some(error)),
         };
         let from_run = reading.source == Source::Run;
         if from_run && reading.windows.is_empty() {
@@ -116,7 +123,7 @@ impl Core {
         }
         self.reroute = true;
         if !from_run {
-            self.end_probe(id, None);
+            self.end_probe(now, id, None);
         }
     }
 
@@ -127,7 +134,7 @@ impl Core {
         {
             *health = Health::UNKNOWN;
         }
-        self.change_account(id, |account| {
+        self.change_account(now, id, |account| {
             if reading.source == Source::Run {
                 // A run says nothing of the windows of other models.
                 let old = account.reading.take().into_iter().flat_map(|old| old.windows);
@@ -143,19 +150,23 @@ impl Core {
         self.announce_quota(now, id);
     }
 
-    pub(super) fn end_probe(&mut self, id: AccountId, error: Option<String>) {
+    pub(super) fn end_probe(&mut self, now: Now, id: AccountId, error: Option<String>) {
+        if let Some(node) = self.nodes.get_mut(&id.node).filter(|node| error.is_some() && node.is_online()) {
+            node.waking.entry(id.target.clone()).or_default().on_failed_probe(now.mono);
+        }
+        self.reroute = true;
         self.timers.cancel(&Timer::Probe(id.clone()));
         self.overtaken_probes.remove(&id);
         self.effects.answers.push((Question::Probe(id.clone()), error.is_none()));
         self.probe_errors.extend(error.map(|error| (id, error)));
     }
 
-    pub(super) fn abandon_probes(&mut self, alias: &str) {
+    pub(super) fn abandon_probes(&mut self, now: Now, alias: &str) {
         let targets = self.offers(Some(alias)).map(|(_, _, target)| target.name.clone());
         for target in targets.collect::<Vec<_>>() {
             let id = AccountId { node: alias.to_owned(), target };
             if self.timers.cancel(&Timer::Probe(id.clone())) {
-                self.end_probe(id, Some(format!("node {alias} went offline during the probe")));
+                self.end_probe(now, id, Some(format!("node {alias} went offline during the probe")));
             }
         }
     }
@@ -176,7 +187,7 @@ impl Core {
                 self.overtaken_probes.insert(sharer.clone());
             }
             if quota::is_shared(failure, &windows, &refused, &target) {
-                self.change_account(&sharer, |account| {
+                self.change_account(now, &sharer, |account| {
                     account.spent = true;
                     account.resets_at = failure.resets_at.filter(|at| *at > now.wall);
                     account.last_quota_error =
@@ -211,8 +222,8 @@ impl Core {
         Some(self.nodes.get_mut(&id.node)?.health_mut(&id.target))
     }
 
-    pub(super) fn count_tokens(&mut self, id: &AccountId, usage: TokenUsage) {
-        self.change_account(id, |account| {
+    pub(super) fn count_tokens(&mut self, now: Now, id: &AccountId, usage: TokenUsage) {
+        self.change_account(now, id, |account| {
             account.input_tokens = account.input_tokens.saturating_add(usage.input_tokens);
             account.output_tokens = account.output_tokens.saturating_add(usage.output_tokens);
         });
@@ -222,13 +233,18 @@ impl Core {
         self.nodes.get(&id.node)?.target(&id.target)
     }
 
-    fn account(&self, id: &AccountId) -> Option<&Account> {
+    pub(super) fn account(&self, id: &AccountId) -> Option<&Account> {
         self.accounts.get(&id.node)?.get(&id.target)
     }
 
-    fn change_account(&mut self, id: &AccountId, change: impl FnOnce(&mut Account)) {
+    fn change_account(&mut self, now: Now, id: &AccountId, change: impl FnOnce(&mut Account)) {
+        let target = self.nodes.get(&id.node).and_then(|node| node.target(&id.target));
         let account = self.accounts.entry(id.node.clone()).or_default().entry(id.target.clone()).or_default();
         change(account);
+        account.back_at = match target.map(|target| quota::left_for_tasks(Some(account), target, now.wall)) {
+            Some(Err(spent)) => Some(spent.until),
+            _ => account.back_at.map(|at| at.min(now.wall)),
+        };
         self.effects.writes.push(Write::Account { id: id.clone(), record: account.clone() });
     }
 }

@@ -7,6 +7,7 @@ use tracing::{debug, info, warn};
 
 use super::health::Health;
 use super::run::attempt_id;
+use super::waking::Waking;
 use super::{Core, LinkId, Question, Timer};
 use crate::adapter::declared_targets;
 use crate::config::{Adapters, NodeSetup, Secret};
@@ -33,6 +34,7 @@ pub struct Node {
     pub cut_off_at: Option<Instant>,
     /// By target.
     health: BTreeMap<String, Health>,
+    pub waking: BTreeMap<String, Waking>,
     error: Option<String>,
 }
 
@@ -61,6 +63,10 @@ impl Node {
 
     pub fn is_online(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.phase == Phase::Ready)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.runs.len() >= self.setup.max_runs as usize
     }
 
     pub fn can(&self, capability: Capability) -> bool {
@@ -110,7 +116,7 @@ impl Core {
         self.tokens.insert(token_index(&token_digest), alias.to_owned());
         let announced = record.announced;
         let setup = NodeSetup { keep_runs: self.keep_runs, ..setup };
-        let (runs, load, busy, health) = Default::default();
+        let (runs, load, busy, health, waking) = Default::default();
         let cut_off_at = (announced == Some(NodeState::Online)).then_some(now.mono);
         let node = Node {
             token_digest,
@@ -122,6 +128,7 @@ impl Core {
             busy,
             cut_off_at,
             health,
+            waking,
             error: None,
         };
         self.nodes.insert(alias.to_owned(), node);
@@ -199,6 +206,7 @@ impl Core {
             version: node.record.version.clone(),
             running: node.runs.len(),
             targets: node.record.targets.clone(),
+            workspace: node.record.workspace.clone(),
             error: node.error.clone(),
             resting: node.resting(now).collect(),
         };
@@ -302,7 +310,7 @@ impl Core {
             self.timers.start(Timer::Lost(alias.clone()), now.mono + self.lost_after);
         }
         self.announce_offline(now, &alias);
-        self.abandon_probes(&alias);
+        self.abandon_probes(now, &alias);
         self.reroute = true;
     }
 
@@ -313,8 +321,11 @@ impl Core {
         let node = self.nodes.get_mut(&alias).expect("a link's node exists");
         let Link { phase, capabilities, .. } = node.link.as_mut().expect("a link's node has it");
         match frame {
-            FromNode::Ready { targets, attempts, capabilities: able } if *phase == Phase::Starting => {
+            FromNode::Ready { targets, attempts, capabilities: able, workspace }
+                if *phase == Phase::Starting =>
+            {
                 (*phase, *capabilities) = (Phase::Ready, able.into_iter().collect());
+                node.record.workspace = workspace;
                 self.on_ready(now, &alias, targets, attempts.into_iter().collect());
             }
             FromNode::StartFailed(message) => {

@@ -14,11 +14,13 @@ mod placement;
 mod progress;
 mod queue;
 mod quota;
+mod requests;
 mod restore;
 mod run;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod waking;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -74,11 +76,12 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Queued(RunId),
+    Paused(RunId),
     Lost(String),
     Probe(AccountId),
     /// Look at the queue again, since a quota may have reset.
     ResetPoll,
-    /// Look at the queue again, since an account is no longer held back for its health.
+    /// Look at the queue again, since an account is no longer held back.
     HoldEnds(Instant),
 }
 
@@ -129,9 +132,10 @@ impl Core {
         while let Some(timer) = self.timers.pop_due(now.mono) {
             match timer {
                 Timer::Queued(id) => self.give_up_waiting(now, &id),
+                Timer::Paused(id) => self.end_pause(&id),
                 Timer::Lost(alias) => self.give_up_on_node(now, &alias),
                 Timer::Probe(account) => {
-                    self.end_probe(account, Some("the node did not answer in time".into()))
+                    self.end_probe(now, account, Some("the node did not answer in time".into()))
                 }
                 Timer::ResetPoll | Timer::HoldEnds(_) => self.reroute = true,
             }
@@ -193,8 +197,10 @@ impl Core {
         let request_bytes = request.size_bytes();
         self.request_bytes += request_bytes;
         self.arrivals += 1;
+        let delay = request.delay_sec.and_then(|delay| Duration::from_secs(delay.into()).checked_sub(waited));
         let run = OpenRun {
-            queue_deadline: now.mono + request.time_limit().saturating_sub(waited),
+            queue_deadline: now.mono + request.wait_limit().saturating_sub(waited),
+            paused_until: delay.map(|delay| now.mono + delay),
             request,
             request_bytes,
             created_at,

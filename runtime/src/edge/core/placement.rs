@@ -1,5 +1,6 @@
 //! Which account gets a run, or why none does.
 
+use std::borrow::Cow;
 use std::ops::Bound;
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use tokio::time::Instant;
 
 use super::Core;
 use super::fleet::Node;
-use super::health::Load;
+use super::health::{Health, Load};
 use super::quota::{self, Spent};
 use super::run::{OpenRun, Phase};
-use crate::domain::{ErrorKind, Failure, Request, Target};
+use crate::domain::{AN_APPROVAL, ErrorKind, Failure, Request, Target};
 use crate::host::Now;
-use crate::store::edge::AccountId;
+use crate::store::edge::{Account, AccountId, Approval};
 
 /// A node whose link was lost is expected back within this time.
 const REDIAL: Duration = Duration::from_secs(15);
@@ -21,7 +22,7 @@ pub enum Placement {
     On(AccountId),
     /// An account with quota left is online, but has no room.
     Busy {
-        /// When one that is held back for its health may get a run.
+        /// When one that is held back may get a run.
         look_again: Option<Instant>,
     },
     Offline,
@@ -32,14 +33,33 @@ pub enum Placement {
 }
 
 /// An account that could take a run.
-struct Candidate<'a> {
+pub struct Candidate<'a> {
     alias: &'a String,
-    node: &'a Node,
-    target: &'a Target,
-    left: Result<f64, Spent>,
+    pub node: &'a Node,
+    pub target: &'a Target,
+    pub account: Option<&'a Account>,
+    pub left: Result<f64, Spent>,
+    /// Its target's place among the run's, from 0.
+    preference: usize,
 }
 
 impl Candidate<'_> {
+    pub fn id(&self) -> AccountId {
+        AccountId { node: self.alias.clone(), target: self.target.name.clone() }
+    }
+
+    /// A task has few runs to spend, so one that follows a failure is no trial of a failing account.
+    fn is_suspect(&self, run: &OpenRun) -> bool {
+        run.request.delay_sec.is_some()
+            && matches!(self.node.health(&self.target.name), Health::Resting { .. })
+    }
+
+    /// It is not spent, broken or away.
+    fn is_usable(&self, now: Now, run: &OpenRun) -> bool {
+        let is_there = self.node.is_online() || self.awaited_until(now).is_some();
+        self.left.is_ok() && self.is_awake(now) && !self.is_suspect(run) && is_there
+    }
+
     fn is_awake(&self, now: Now) -> bool {
         self.node.health(&self.target.name).rests_until(now.mono).is_none()
     }
@@ -62,7 +82,7 @@ impl Core {
         nodes.flat_map(|(alias, node)| node.record.targets.iter().map(move |target| (alias, node, target)))
     }
 
-    /// The offers that the run names: by its target and node, or by its conversation's account.
+    /// The offers that the run names: by its targets and node, or by its conversation's account.
     fn offers_for<'a>(
         &'a self,
         run: &'a OpenRun,
@@ -70,11 +90,15 @@ impl Core {
         let (request, home) = (&run.request, self.home(run));
         let offers = self.offers(home.map(|home| home.node.as_str()).or(request.node.as_deref()));
         offers.filter(move |(_, _, target)| {
-            home.map_or_else(|| target.answers_to(&request.target), |home| home.target == target.name)
+            home.map_or_else(|| request.preference_for(target).is_some(), |home| home.target == target.name)
         })
     }
 
-    fn candidates<'a>(&'a self, now: Now, run: &'a OpenRun) -> impl Iterator<Item = Candidate<'a>> {
+    pub(super) fn candidates<'a>(
+        &'a self,
+        now: Now,
+        run: &'a OpenRun,
+    ) -> impl Iterator<Item = Candidate<'a>> {
         let needs = run.request.needs();
         let able = self.offers_for(run).filter(move |(alias, node, target)| {
             // What an offline node said last may no longer hold when it is back.
@@ -86,7 +110,14 @@ impl Core {
         });
         able.map(move |(alias, node, target)| {
             let account = self.accounts.get(alias).and_then(|accounts| accounts.get(&target.name));
-            Candidate { alias, node, target, left: quota::left(account, target, now.wall) }
+            // A window may count for one model alone.
+            let mut as_asked = Cow::Borrowed(target);
+            if run.request.model.is_some() {
+                as_asked.to_mut().model.clone_from(&run.request.model);
+            }
+            let left = if run.request.work.is_some() { quota::left_for_tasks } else { quota::left };
+            let (left, preference) = (left(account, &as_asked, now.wall), run.request.preference_for(target));
+            Candidate { alias, node, target, account, left, preference: preference.unwrap_or(0) }
         })
     }
 
@@ -94,12 +125,37 @@ impl Core {
         self.candidates(now, run).any(|candidate| candidate.left.is_err())
     }
 
+    /// Only the first of the run's targets that has a usable account counts, even if that is busy.
+    pub(super) fn place(&self, now: Now, run: &OpenRun) -> Placement {
+        let candidates = || self.candidates(now, run);
+        let first_usable = || candidates().filter(|it| it.is_usable(now, run)).map(|it| it.preference).min();
+        let has_choice = !run.request.fallbacks.is_empty();
+        let Some(preference) = has_choice.then(first_usable).flatten() else {
+            return self.place_among(now, run, candidates());
+        };
+        let placement = self.place_among(now, run, candidates().filter(|it| it.preference == preference));
+        // The choice of target changes when a rest ends, or when a node is no longer expected back.
+        let changes = candidates()
+            .flat_map(|it| [it.node.health(&it.target.name).rests_until(now.mono), it.awaited_until(now)]);
+        let held_until = match placement {
+            Placement::On(_) => return placement,
+            Placement::Busy { look_again } => look_again,
+            _ => None,
+        };
+        Placement::Busy { look_again: changes.chain([held_until]).flatten().min() }
+    }
+
     /// The free account with most left in its tightest window; among equals, the least busy. A task
     /// stays with the account that it had, if that is free.
-    pub(super) fn place(&self, now: Now, run: &OpenRun) -> Placement {
+    fn place_among<'a>(
+        &self,
+        now: Now,
+        run: &OpenRun,
+        candidates: impl Iterator<Item = Candidate<'a>>,
+    ) -> Placement {
         let (mut ready, mut offline, mut spent) = (Vec::new(), false, None::<Spent>);
         let mut awaited_until = None;
-        for candidate in self.candidates(now, run) {
+        for candidate in candidates {
             match candidate.left {
                 Err(this) => spent = Some(spent.filter(|other| other.until <= this.until).unwrap_or(this)),
                 Ok(_) if !candidate.node.is_online() => {
@@ -129,31 +185,32 @@ impl Core {
         let awake = ready.iter().filter(|(_, one)| one.is_awake(now)).count();
         let (mut best, mut look_again) = (None, None);
         for (percent, candidate @ Candidate { alias, node, target, .. }) in ready {
-            let is_full = node.runs.len() >= node.setup.max_runs as usize;
-            if is_full || shares_process(target, &run.request) && node.busy.contains_key(&target.name) {
+            let is_taken = shares_process(target, &run.request) && node.busy.contains_key(&target.name);
+            if node.is_full() || is_taken || candidate.needs_reading(now, run) {
                 continue;
             }
             // An account is held back only for as long as there is another.
             let held_until = self.held_until(now, node, target);
             let has_alternative = awake > usize::from(candidate.is_awake(now));
-            if let Some(until) = if has_alternative { held_until } else { held_until.min(awaited_until) } {
+            let held_until = if has_alternative { held_until } else { held_until.min(awaited_until) };
+            if let Some(until) = held_until.max(candidate.staggered_until(now, run)) {
                 look_again = Some(until.min(look_again.unwrap_or(until)));
                 continue;
             }
             let is_new_to_task = !self.is_tasks_account(run, alias, &target.name);
             let rank = (
+                candidate.is_suspect(run),
+                candidate.preference,
                 is_new_to_task,
                 -percent,
                 node.runs.len(),
                 node.load.get(&target.name).copied().unwrap_or(0),
             );
-            if best.as_ref().is_none_or(|(other, _, _)| rank < *other) {
-                best = Some((rank, alias, target));
+            if best.as_ref().is_none_or(|(other, _)| rank < *other) {
+                best = Some((rank, candidate));
             }
         }
-        best.map_or(Placement::Busy { look_again }, |(_, alias, target)| {
-            Placement::On(AccountId { node: (*alias).clone(), target: target.name.clone() })
-        })
+        best.map_or(Placement::Busy { look_again }, |(_, candidate)| Placement::On(candidate.id()))
     }
 
     fn held_until(&self, now: Now, node: &Node, target: &Target) -> Option<Instant> {
@@ -168,12 +225,13 @@ impl Core {
 
     /// Why a run that cannot go now should not wait either.
     pub(super) fn hopeless(&self, now: Now, run: &OpenRun, placement: &Placement) -> Option<Failure> {
-        let (target, fail_fast) = (&run.request.target, run.request.fail_fast);
+        let (target, fail_fast) = (&run.request.targets_in_words(), run.request.fail_fast);
         match *placement {
             Placement::On(_) | Placement::Busy { .. } => None,
             Placement::Spent(spent) => {
                 let wait = Duration::try_from(spent.until.duration_since(now.wall)).unwrap_or_default();
-                let in_time = spent.is_reset && wait < run.queue_deadline.saturating_duration_since(now.mono);
+                let is_worth_it = spent.is_reset || run.request.wait_sec.is_some();
+                let in_time = is_worth_it && wait < run.queue_deadline.saturating_duration_since(now.mono);
                 (fail_fast || !in_time).then(|| quota::failure(target, spent))
             }
             Placement::Offline if !fail_fast => None,
@@ -191,7 +249,7 @@ impl Core {
         {
             return declined.failure.clone();
         }
-        let (target, needs) = (&run.request.target, run.request.needs());
+        let (target, needs) = (run.request.targets_in_words(), run.request.needs());
         let unfit = self.offers_for(run).find_map(|(alias, node, offered)| match &offered.error {
             Some(error) => Some(format!("{} is broken on node {alias}: {error}", offered.name)),
             None if needs.capabilities.iter().all(|needed| node.can(*needed)) => None,
@@ -212,17 +270,32 @@ impl Core {
     }
 
     pub(super) fn waiting_for(&self, now: Now, run: &OpenRun) -> Option<String> {
-        let target = &run.request.target;
+        let target = run.request.targets_in_words();
         match &run.phase {
+            Phase::Paused => {
+                let pause = run.paused_until?.saturating_duration_since(now.mono);
+                Some(format!("another try at {:.0}", now.wall.checked_add(pause).ok()?))
+            }
             Phase::Behind => Some("an earlier run of its conversation".to_owned()),
             Phase::Queued(_) => Some(match self.place(now, run) {
                 Placement::On(_) | Placement::Busy { .. } => format!("room on a node with {target}"),
                 Placement::Offline | Placement::Nowhere => format!("a node with {target} to come online"),
-                Placement::Spent(spent) => format!("the quota of {target} to reset at {:.0}", spent.until),
+                Placement::Spent(Spent { until, is_reset, is_reserve }) => {
+                    let why = if is_reserve { ", which is down to its reserve," } else { "" };
+                    let what = if is_reset { "reset" } else { "be tried again" };
+                    format!("the quota of {target}{why} to {what} at {until:.0}")
+                }
             }),
             Phase::Dispatched { attempt, .. } => {
                 let alias = &attempt.account.node;
-                self.nodes.get(alias)?.ready_link().is_none().then(|| format!("node {alias} to come back"))
+                if self.nodes.get(alias)?.ready_link().is_none() {
+                    return Some(format!("node {alias} to come back"));
+                }
+                run.progress
+                    .approvals
+                    .values()
+                    .any(|it| *it == Approval::Open)
+                    .then(|| AN_APPROVAL.to_owned())
             }
         }
     }

@@ -93,8 +93,9 @@ impl Core {
         let target = self.nodes[&live.account.node].target(&live.account.target);
         // A shared process shows nothing of a turn until it ends, so it may have used tools unseen.
         let shows_its_work = target.is_some_and(|target| !shares_process(target, &run.request));
-        let is_declined =
-            failure.code == Some(ErrorCode::NotStarted) || failure.kind == ErrorKind::Quota && shows_its_work;
+        let names_another = !run.request.fallbacks.is_empty() || run.request.work.is_some();
+        let is_refusal = failure.kind == ErrorKind::Quota || failure.kind == ErrorKind::Auth && names_another;
+        let is_declined = failure.code == Some(ErrorCode::NotStarted) || is_refusal && shows_its_work;
         let did_nothing = !run.progress.touched && is_declined;
         let is_cancelled = run.is_cancelled();
 
@@ -111,7 +112,8 @@ impl Core {
         }
     }
 
-    /// Queues a run whose attempt did nothing, if another account is there for it. Else it fails.
+    /// Queues a run whose attempt did nothing, if an account is there for it, or if it was told to wait
+    /// for one. Else it fails.
     fn move_on(&mut self, now: Now, id: &RunId, live: &Attempt, failure: Failure) {
         let has_history = self.conversation(&self.runs[id]).is_some_and(|open| open.record.has_history);
         if has_history || live.number >= ATTEMPTS_MAX {
@@ -122,7 +124,10 @@ impl Core {
         });
         let declined = Declined { account: live.account.clone(), failure: failure.clone() };
         self.runs.get_mut(id).expect("indexed above").declined.push(declined);
-        if !matches!(self.place(now, &self.runs[id]), Placement::On(_) | Placement::Busy { .. }) {
+        let run = &self.runs[id];
+        let placement = self.place(now, run);
+        let waits = run.request.wait_sec.is_some() && self.hopeless(now, run, &placement).is_none();
+        if !waits && !matches!(placement, Placement::On(_) | Placement::Busy { .. }) {
             return self.fail(now, id, failure);
         }
         if failure.kind == ErrorKind::Quota {
@@ -131,6 +136,7 @@ impl Core {
         self.vacate(id);
         self.effects.writes.push(Write::Decline { attempt: attempt_id(id, live), failure });
         self.enqueue(id);
+        self.on_task_requeue(now, id);
     }
 
     pub(super) fn fail(&mut self, now: Now, id: &RunId, failure: Failure) {
@@ -141,10 +147,12 @@ impl Core {
         let Some(run) = self.runs.get(id) else { return };
         let (account, touched) = (run.latest_account().cloned(), run.progress.touched);
         let mut finished = None;
-        if let (Body::Complete { finish, usage, .. }, Some(account)) = (&ending, &account) {
+        if let (Body::Complete { finish, .. }, Some(account)) = (&ending, &account) {
             finished = Some(*finish);
             self.on_work(account);
-            self.count_tokens(account, *usage);
+        }
+        if let (Some(usage), Some(account)) = (ending.usage(), &account) {
+            self.count_tokens(now, account, usage);
         }
         if touched || finished.is_some() {
             self.change_conversation(id, |conversation| conversation.has_history = true);

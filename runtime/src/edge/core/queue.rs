@@ -21,25 +21,34 @@ const RESET_POLL: Duration = Duration::from_secs(5);
 /// costs no more for a long queue than for a short one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
-    target: String,
+    targets: Vec<String>,
+    model: Option<String>,
     node: Option<String>,
     account: Option<AccountId>,
     unable: BTreeSet<AccountId>,
     needs: Needs,
     fail_fast: bool,
+    is_retry: bool,
 }
 
 impl Core {
-    /// Lets a run wait: for an account, or first for the earlier runs of its conversation.
+    /// Lets a run wait: for an account, or first for its back-off or the earlier runs of its conversation.
     pub(super) fn enqueue(&mut self, id: &RunId) {
         let run = &self.runs[id];
         self.timers.start(Timer::Queued(id.clone()), run.queue_deadline);
         if self.conversation(run).is_some_and(|conversation| conversation.runs.front() != Some(id)) {
             return;
         }
+        if let Some(until) = run.paused_until {
+            self.timers.start(Timer::Paused(id.clone()), until);
+            self.runs.get_mut(id).expect("indexed above").phase = Phase::Paused;
+            return;
+        }
         let request = &run.request;
         let lane = Lane {
-            target: request.target.clone(),
+            targets: request.targets().cloned().collect(),
+            model: request.model.clone(),
+            is_retry: request.delay_sec.is_some(),
             node: request.node.clone(),
             account: self.home(run).cloned(),
             unable: unable_accounts(run).cloned().collect(),
@@ -51,9 +60,17 @@ impl Core {
         self.reroute = true;
     }
 
+    pub(super) fn end_pause(&mut self, id: &RunId) {
+        if let Some(run) = self.runs.get_mut(id) {
+            run.paused_until = None;
+            self.enqueue(id);
+        }
+    }
+
     /// Takes a run out of the queue. The caller then dispatches or ends it.
     pub(super) fn dequeue(&mut self, id: &RunId) {
         self.timers.cancel(&Timer::Queued(id.clone()));
+        self.timers.cancel(&Timer::Paused(id.clone()));
         if let Some(OpenRun { phase: Phase::Queued(lane), arrival, .. }) = self.runs.get(id)
             && let Some(waiting) = self.lanes.get_mut(lane)
         {
@@ -72,6 +89,7 @@ impl Core {
             };
             let mut heads: BTreeSet<_> = self.lanes.keys().filter_map(|lane| head(self, lane)).collect();
             while let Some((_, id)) = heads.pop_first() {
+                self.read_quota_for(now, &id);
                 let run = &self.runs[&id];
                 let Phase::Queued(lane) = &run.phase else { unreachable!("a run in a lane is queued") };
                 let (lane, placement) = (lane.clone(), self.place(now, run));
@@ -102,12 +120,14 @@ impl Core {
     }
 
     pub(super) fn give_up_waiting(&mut self, now: Now, id: &RunId) {
-        let Some(run) = self.runs.get(id) else { return };
+        // One that may not wait at all can still start at once.
+        self.route(now);
+        let Some(run) = self.runs.get(id).filter(|run| run.attempt().is_none()) else { return };
         debug!(path = "queue timed out", run = %id);
         let failure = match self.place(now, run) {
-            Placement::Spent(spent) => quota::failure(&run.request.target, spent),
+            Placement::Spent(spent) => quota::failure(&run.request.targets_in_words(), spent),
             _ => {
-                let (seconds, what) = (run.request.time_limit().as_secs(), self.waiting_for(now, run));
+                let (seconds, what) = (run.request.wait_limit().as_secs(), self.waiting_for(now, run));
                 let what = what.unwrap_or_else(|| "a node".to_owned());
                 Failure::new(
                     ErrorKind::Unavailable,
@@ -136,6 +156,7 @@ impl Core {
             self.record(now, id, Body::notice(notice));
         }
         self.on_task_dispatch(now, id, &account);
+        self.stagger_after(now, id, &account);
         self.change_conversation(id, |conversation| conversation.account = Some(account));
         self.occupy(id);
         self.send_dispatch(id);

@@ -16,23 +16,38 @@ pub struct Spent {
     pub until: Timestamp,
     /// False where `until` is only when to look again.
     pub is_reset: bool,
+    /// It has room, but only its owner's reserve.
+    pub is_reserve: bool,
+}
+
+/// As [`left`], where the owner's reserve counts as spent.
+pub fn left_for_tasks(account: Option<&Account>, target: &Target, now: Timestamp) -> Result<f64, Spent> {
+    let reserve = target.reserve_percent.unwrap_or(0).into();
+    let is_reserve = || left(account, target, now).is_ok();
+    left_above(reserve, account, target, now).map_err(|spent| Spent { is_reserve: is_reserve(), ..spent })
 }
 
 /// The percentage left in the account's tightest window, unless it is spent.
 pub fn left(account: Option<&Account>, target: &Target, now: Timestamp) -> Result<f64, Spent> {
+    left_above(0.0, account, target, now)
+}
+
+fn left_above(floor: f64, account: Option<&Account>, target: &Target, now: Timestamp) -> Result<f64, Spent> {
     let Some(account) = account else { return Ok(UNKNOWN_PERCENT) };
     let windows =
         || account.reading.iter().flat_map(|reading| &reading.windows).filter(|w| counts_for(w, target));
     let spent = |resets_at: Option<Timestamp>, seen_at: Option<Timestamp>| match resets_at {
-        Some(until) => Some(Spent { until, is_reset: true }),
+        Some(until) => Some(Spent { until, is_reset: true, is_reserve: false }),
         // A clock that was set back must not make the rest longer.
         None => Some(Spent {
             until: seen_at.filter(|at| *at <= now)?.checked_add(LOOK_AGAIN).ok()?,
             is_reset: false,
+            is_reserve: false,
         }),
     };
     let refused_at = account.last_quota_error.as_ref().map(|error| error.at);
-    let empty = windows().filter(|window| is_empty(window) && !target.extra_usage);
+    let is_low = |window: &Window| window.remaining_percent.max(0.0) < floor;
+    let empty = windows().filter(|window| is_empty(window) && !target.extra_usage || is_low(window));
     let reasons =
         empty.map(|window| spent(window.resets_at.filter(|at| Some(*at) > account.read_at), account.read_at));
     let reasons = reasons.chain(account.spent.then(|| spent(account.resets_at, refused_at)));
@@ -55,7 +70,8 @@ pub fn shows_room(windows: &[Window], target: &Target) -> bool {
 
 pub fn failure(target: &str, spent: Spent) -> Failure {
     let until = if spent.is_reset { "it resets at" } else { "iop will look again at" };
-    let message = format!("the quota of {target} is spent; {until} {:.0}", spent.until);
+    let state = if spent.is_reserve { "down to its `reserve_percent`" } else { "spent" };
+    let message = format!("the quota of {target} is {state}; {until} {:.0}", spent.until);
     Failure { resets_at: Some(spent.until), ..Failure::new(ErrorKind::Quota, message) }
 }
 

@@ -17,6 +17,8 @@ pub struct OpenRun {
     pub arrival: u64,
     /// When it stops waiting for an account.
     pub queue_deadline: Instant,
+    /// The end of its back-off, until that has come.
+    pub paused_until: Option<Instant>,
     pub phase: Phase,
     /// Its earlier attempts, oldest first.
     pub declined: Vec<Declined>,
@@ -26,6 +28,8 @@ pub struct OpenRun {
 pub enum Phase {
     /// It waits for an earlier run of its conversation.
     Behind,
+    /// It waits for the end of its back-off.
+    Paused,
     /// It waits for an account.
     Queued(Lane),
     /// A node has this attempt, or is about to.
@@ -41,7 +45,7 @@ impl OpenRun {
     pub fn attempt(&self) -> Option<&Attempt> {
         match &self.phase {
             Phase::Dispatched { attempt, .. } => Some(attempt),
-            Phase::Behind | Phase::Queued(_) => None,
+            Phase::Behind | Phase::Paused | Phase::Queued(_) => None,
         }
     }
 

@@ -32,6 +32,7 @@ pub enum Input {
     /// The edge has welcomed the node, and its adapters have started.
     Ready {
         targets: Vec<Target>,
+        workspace: Option<String>,
         approval_timeout: Duration,
     },
     Disconnected,
@@ -131,11 +132,12 @@ impl Core {
     pub fn step(&mut self, now: Instant, input: Input) {
         match input {
             Input::Ready { .. } if self.leaving => {}
-            Input::Ready { targets, approval_timeout } => {
+            Input::Ready { targets, workspace, approval_timeout } => {
                 (self.online, self.approval_timeout) = (true, approval_timeout);
                 let attempts = self.attempts.keys().cloned().collect();
                 self.effects.push(Effect::Send(FromNode::Ready {
                     targets,
+                    workspace,
                     attempts,
                     capabilities: Capability::ALL.into(),
                 }));
@@ -397,7 +399,8 @@ impl Core {
         else {
             return;
         };
-        let ending = attempt.stopping.take().map_or(ending, Body::Error);
+        let usage = ending.usage();
+        let ending = attempt.stopping.take().map_or(ending, |why| Body::Error(Failure { usage, ..why }));
         self.timers.cancel(&Timer::TimeLimit(id.clone(), attempt.time_limit));
         self.timers.cancel(&Timer::Start(id.clone()));
         for approval in std::mem::take(&mut attempt.approvals) {

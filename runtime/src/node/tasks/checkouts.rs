@@ -13,7 +13,7 @@ use tokio::sync::OwnedMutexGuard;
 use tracing::{debug, warn};
 
 use super::sessions::Visits;
-use crate::domain::{AttemptId, CommitId, Digest, TaskId, Work};
+use crate::domain::{AttemptId, CommitId, Digest, RunId, TaskId, Work};
 use crate::host::{Checkout, Host};
 use crate::limits::IDLE_CHECKOUTS_MAX;
 
@@ -74,11 +74,11 @@ impl Checkouts {
     }
 
     /// The checkout that the task had, or else the warmest that is free, or else a new one.
-    pub fn lease(&self, work: &Work) -> Lease {
+    pub fn lease(&self, run: &RunId, work: &Work) -> Lease {
         let repository = self.root.join(work.repository.as_str());
-        let was_own = |state: &State| work.previous_run.as_ref().is_some_and(|run| state.visits.has(run));
-        let is_unshared =
-            |state: &State| work.previous_run.as_ref().is_some_and(|run| state.visits.ends_with(run));
+        let own_runs = || work.previous_run.iter().chain([run]);
+        let was_own = |state: &State| own_runs().any(|run| state.visits.has(run));
+        let is_unshared = |state: &State| own_runs().any(|run| state.visits.ends_with(run));
         let free = self.unleased(&repository).into_iter().filter(|(_, state)| state.holds == Holds::Nothing);
         let fit = free.filter(|(_, state)| !work.fresh || is_unshared(state));
         if let Some((folder, state)) = fit.max_by_key(|(_, state)| (was_own(state), state.used_at)) {

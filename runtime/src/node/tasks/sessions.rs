@@ -15,7 +15,7 @@ pub struct Session {
     pub id: String,
 }
 
-/// The latest run of each task, oldest first, with its session if that can be resumed.
+/// The latest runs, oldest first, with its session if that can be resumed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Visits(Vec<(RunId, Option<Session>)>);
 
@@ -28,17 +28,17 @@ impl Visits {
         self.0.last().is_some_and(|(last, _)| last == run)
     }
 
-    /// Puts `run` in the place of its task's run before, and gives that one's session.
+    /// Gives the session of the task's run before. That stays, since this run may be turned away and come again.
     pub fn begin(&mut self, run: &RunId, previous: Option<&RunId>) -> Option<Session> {
-        let position = self.0.iter().position(|(other, _)| Some(other) == previous);
-        let session = position.and_then(|position| self.0.remove(position).1);
+        self.0.retain(|(other, _)| other != run);
         self.0.push((run.clone(), None));
         self.0.drain(..self.0.len().saturating_sub(VISITS_MAX));
-        session
+        self.0.iter().find(|(other, _)| Some(other) == previous)?.1.clone()
     }
 
-    /// For the run that began last.
-    pub fn keep_session(&mut self, session: Session) {
+    /// The run that began last has taken the place of `previous`.
+    pub fn keep_session(&mut self, session: Session, previous: Option<&RunId>) {
+        self.0.retain(|(other, _)| Some(other) != previous);
         if let Some((_, kept)) = self.0.last_mut() {
             *kept = Some(session);
         }

@@ -78,6 +78,7 @@ impl Arguments {
             node: self.node.clone(),
             timeout_sec: self.timeout,
             fresh: self.fresh,
+            ..TaskSettings::default()
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct Account {
     /// The reset that came with that refusal.
     pub resets_at: Option<Timestamp>,
     pub last_quota_error: Option<QuotaError>,
+    /// The end of the latest time in which it had no quota for tasks. That may lie ahead.
+    pub back_at: Option<Timestamp>,
     pub input_tokens: u64,
     pub output_tokens: u64,
 }
@@ -41,6 +43,7 @@ pub struct NodeRecord {
     pub version: Option<String>,
     /// What it last offered.
     pub targets: Vec<Target>,
+    pub workspace: Option<String>,
     /// What the feed last said of it. After a crash that may be out of date, and is then corrected.
     pub announced: Option<NodeState>,
 }

@@ -45,7 +45,8 @@ impl Launcher {
         Spec {
             cwd: if builtin_tools { cwd.to_owned() } else { PathBuf::new() },
             args: if takes_args { config.args.clone() } else { Vec::new() },
-            model: config.model.clone(),
+            model: request.model.clone().or(config.model.clone()),
+            effort: request.effort.clone(),
             system: system.into_iter().chain(on_commands).reduce(|first, second| first + "\n\n" + &second),
             builtin_tools,
             functions: request.functions.clone(),

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use crate::adapter::cli::parked::Parkable;
 use crate::adapter::cli::stream::{OutputStream, check_tools_off};
 use crate::agent::{Output, Protocol, Spec};
-use crate::domain::{Completion, ErrorKind, Failure, Finish, Request};
+use crate::domain::{Completion, ErrorKind, Failure, Finish, Request, TokenUsage};
 
 /// Bounds the catching up with a process that never stops talking.
 const STALE_READS_MAX: usize = 64;
@@ -73,6 +73,11 @@ impl AgentProcess {
         self.tell(|protocol, out| protocol.send(&request.history, &request.prompt, out))?;
         self.phase = Phase::InTurn;
         Ok(())
+    }
+
+    /// See [`Protocol::take_usage`].
+    pub fn take_usage(&mut self) -> Option<TokenUsage> {
+        self.stream.emitter.take_usage()
     }
 
     pub fn interrupt(&mut self) {

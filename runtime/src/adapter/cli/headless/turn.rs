@@ -32,12 +32,20 @@ impl<'a> HeadlessTurn<'a> {
         sink: &'a mut Sink,
         files: &'a dyn Files,
     ) -> Self {
-        let approver = Approver::new(process.spec.approvals, process.spec.allow.clone());
+        let approver =
+            Approver::new(process.spec.approvals, process.spec.allow.clone()).for_run(&job.request);
         Self { approver, process, job, sink, files }
     }
 
     /// Afterwards the process's phase tells whether it can take another.
     pub async fn play(mut self) -> Outcome {
+        let outcome = self.until_stopped().await;
+        let counted = outcome.as_ref().ok().and_then(|completion| completion.usage);
+        self.sink.count(counted.or(self.process.take_usage()));
+        outcome
+    }
+
+    async fn until_stopped(&mut self) -> Outcome {
         let stop = self.job.stop.clone();
         tokio::select! {
             biased;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::adapter::provider::endpoint::{Endpoint, is_any_object};
 use crate::adapter::provider::object::{Object, object};
 use crate::adapter::provider::state::Origin;
-use crate::domain::{Message, Part, RawJson, Request, ToolChoice};
+use crate::domain::{Message, Part, RawJson, Request, ToolChoice, split_data_url};
 use crate::http;
 
 const API_VERSION: &str = "2023-06-01";
@@ -41,17 +41,19 @@ fn body(endpoint: &Endpoint, request: &Request) -> Object {
         ToolChoice::Required => json!({"type": "any"}),
         ToolChoice::Function(name) => json!({"type": "tool", "name": name}),
     };
-    let (mut system, mut output_config) = (Vec::from_iter(request.system.as_deref()), None);
+    let (mut system, mut format) = (Vec::from_iter(request.system.as_deref()), None);
     match &request.response_schema {
         Some(schema) if is_any_object(schema) => system.push(JSON_OBJECT_INSTRUCTION),
         Some(schema) => {
-            output_config = Some(object! {"format": object! {"type": "json_schema", "schema": schema}});
+            format = Some(object! {"type": "json_schema", "schema": schema});
         }
         None => {}
     }
+    let output_config = (format.is_some() || request.effort.is_some())
+        .then(|| object! {"format": format, "effort": &request.effort});
     let sampling = &request.sampling;
     Object::default()
-        .with("model", &endpoint.model)
+        .with("model", request.model.as_ref().unwrap_or(&endpoint.model))
         .with("system", (!system.is_empty()).then(|| system.join("\n\n")))
         .with("messages", Vec::from_iter(history.chain(prompt)))
         .with("stream", true)
@@ -90,7 +92,7 @@ fn block(part: &Part) -> Object {
     match part {
         Part::Text { text } => object! {"type": "text", "text": text},
         Part::Image { url } => {
-            let source = match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+            let source = match split_data_url(url) {
                 Some((media_type, data)) => {
                     object! {"type": "base64", "media_type": media_type, "data": data}
                 }

@@ -57,7 +57,7 @@ fn body(endpoint: &Endpoint, request: &Request, limit: TokenLimitName) -> Object
     });
     let sampling = &request.sampling;
     Object::default()
-        .with("model", &endpoint.model)
+        .with("model", request.model.as_ref().unwrap_or(&endpoint.model))
         .with("messages", Vec::from_iter(system.chain(history).chain(prompt)))
         .with("stream", true)
         .with("stream_options", json!({"include_usage": true}))
@@ -66,6 +66,7 @@ fn body(endpoint: &Endpoint, request: &Request, limit: TokenLimitName) -> Object
         .with("response_format", response_format)
         .with(limit.as_str(), sampling.max_tokens)
         .with("temperature", sampling.temperature)
+        .with("reasoning_effort", &request.effort)
         .with("top_p", sampling.top_p)
         .with("stop", &sampling.stop)
 }

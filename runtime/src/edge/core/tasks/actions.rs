@@ -70,7 +70,11 @@ impl Core {
                     check_prompt(&prompt)?;
                 }
                 if !targets.is_empty() {
-                    task.targets = self.full_target_names(&targets, &task.settings)?;
+                    let targets = self.full_target_names(&targets, task.settings.node.as_deref())?;
+                    // The model and the effort were named in the words of the agent before.
+                    if std::mem::replace(&mut task.targets, targets) != task.targets {
+                        (task.settings.model, task.settings.effort) = (None, None);
+                    }
                 }
                 if let Some(rebase) = rebase {
                     move_onto(&mut task, rebase, found)?;
@@ -127,7 +131,7 @@ impl Core {
         self.check_next_run(task, key.as_deref())?;
         if !task.state.is_open() {
             task.state = TaskState::Queued;
-            self.begin_run(now, task, next_run_id(now, task));
+            self.begin_run(now, task, next_run_id(now, task), None);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Conflict, Invalid, NotFound, TooLarge};
 use crate::edge::core::Core;
 use crate::host::Now;
-use crate::limits::{PACKS_MAX, ROUNDS_MAX, TASK_PROMPT_BYTES_MAX};
+use crate::limits::{BODY_BYTES_MAX, PACKS_MAX, ROUNDS_MAX, TASK_PROMPT_BYTES_MAX};
 use crate::store::edge::Found;
 
 /// A command, a folder, or the name of a branch or a repository.
@@ -44,14 +44,18 @@ impl Core {
         check_prompt(&new.prompt)?;
         check_settings(&new.settings, &new.repository_name)?;
         check_base(&new.base, found)?;
-        let targets = self.full_target_names(&new.targets, &new.settings)?;
+        check_uploaded(new.settings.artifacts(&new.base), found)?;
+        if new.targets.is_empty() {
+            return Err(Invalid.because("a task needs at least one target").about("targets"));
+        }
+        let targets = self.full_target_names(&new.targets, new.settings.node.as_deref())?;
         let mut task = NewTask { targets, ..new }.into_task(TaskId(self.last_task + 1), now.wall);
         self.check_next_run(&task, key.as_deref())?;
 
         let id = task.id;
         self.last_task = id.0;
         self.uncommitted_task_keys.extend(key.clone().map(|key| (key, id)));
-        self.begin_run(now, &mut task, first_run);
+        self.begin_run(now, &mut task, first_run, None);
         self.store_task(now, task, found, key);
         Ok((self.route_and_view(now, id), true))
     }
@@ -71,18 +75,6 @@ impl Core {
         self.check_limits(&request, key)?;
         self.check_abilities(&request)
     }
-
-    pub(super) fn full_target_names(
-        &self,
-        targets: &[String],
-        settings: &TaskSettings,
-    ) -> Result<Vec<String>, Refusal> {
-        let [target] = targets else {
-            let refusal = Invalid.because("a task has one target");
-            return Err(refusal.advise("start a task for each, as `--each` does").about("targets"));
-        };
-        Ok(vec![self.full_target_name(target, settings.node.as_deref())?])
-    }
 }
 
 /// The base is not compared, since the owner's files may have changed between two tries.
@@ -90,8 +82,9 @@ fn repeated(earlier: Task, again: &NewTask) -> Result<Task, Refusal> {
     let is_same_target =
         |(full, name): (&String, &String)| full == name || TargetName::model_of(full) == name;
     // A reply may have named another target since.
-    let has_same_targets =
-        !earlier.messages.is_empty() || earlier.targets.iter().zip(&again.targets).all(is_same_target);
+    let has_same_targets = !earlier.messages.is_empty()
+        || earlier.targets.len() == again.targets.len()
+            && earlier.targets.iter().zip(&again.targets).all(is_same_target);
     let asked = (&earlier.prompt, &earlier.repository, &earlier.settings);
     if has_same_targets && asked == (&again.prompt, &again.repository, &again.settings) {
         return Ok(earlier);
@@ -116,7 +109,11 @@ pub fn check_prompt(prompt: &str) -> Result<(), Refusal> {
 }
 
 fn check_settings(settings: &TaskSettings, repository_name: &str) -> Result<(), Refusal> {
-    let TaskSettings { folder, setup, check, rounds, .. } = settings;
+    let TaskSettings { folder, setup, check, rounds, attached, .. } = settings;
+    if attached.as_ref().is_some_and(|attached| attached.artifact.bytes > BODY_BYTES_MAX as u64) {
+        let cause = format!("the attachments are over the limit of {} MiB", BODY_BYTES_MAX >> 20);
+        return Err(TooLarge.because(cause).about("attached"));
+    }
     if !(1..=ROUNDS_MAX).contains(rounds) {
         return Err(Invalid.because(format!("`rounds` must be from 1 to {ROUNDS_MAX}")).about("rounds"));
     }

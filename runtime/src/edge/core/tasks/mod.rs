@@ -1,6 +1,7 @@
 //! Tasks. The core holds those that are open, and any other only from its lookup until its commit.
 
 mod actions;
+mod course;
 mod intake;
 mod prompts;
 mod runs;
@@ -12,15 +13,14 @@ use super::Core;
 use super::run::OpenRun;
 use crate::domain::{Denial, News, Task, TaskId};
 use crate::host::Now;
-use crate::store::edge::{Approval, Found, Write};
+use crate::store::edge::{Found, Write};
 
 impl Core {
     /// An open task, as clients see it.
     pub fn view_task(&self, now: Now, id: TaskId) -> Option<Task> {
         let mut task = self.tasks.get(&id)?.clone();
         if let Some(run) = self.open_run_of(&task) {
-            let asks = run.progress.approvals.values().any(|approval| *approval == Approval::Open);
-            task.waiting_for = self.waiting_for(now, run).or_else(|| asks.then(|| "an approval".to_owned()));
+            task.waiting_for = self.waiting_for(now, run);
             Denial::merge(&mut task.denials, &run.progress.denials);
         }
         Some(task)

@@ -1,9 +1,10 @@
-//! A task's runs: how each begins, what it delivers, and what follows its ending.
+//! A task's runs: how each begins, what it delivers, and how it ends.
 
 use std::sync::Arc;
 
 use tracing::debug;
 
+use super::course::{self, Next};
 use super::intake::check_uploaded;
 use super::prompts;
 use crate::domain::{
@@ -25,17 +26,14 @@ const MESSAGES_MAX: usize = 100;
 const MESSAGES_BYTES_MAX: usize = MIB;
 const AGENT_MESSAGE_BYTES_MAX: usize = 4 << 10;
 
-/// What follows a run.
-enum Next {
-    Run,
-    Stop(TaskState, Option<Failure>),
-}
-
 impl Core {
     /// Accepts the task's next run. The caller stores the task.
-    pub(super) fn begin_run(&mut self, now: Now, task: &mut Task, id: RunId) {
-        let request = Arc::new(next_request(task));
-        task.round = if task.replies.is_empty() { task.round + 1 } else { 1 };
+    pub(super) fn begin_run(&mut self, now: Now, task: &mut Task, id: RunId, delay_sec: Option<u32>) {
+        if !task.replies.is_empty() {
+            (task.round, task.setbacks, task.waited_sec) = (0, 0, 0);
+        }
+        let request = Arc::new(Request { delay_sec, ..next_request(task) });
+        task.round += 1;
         let replies = std::mem::take(&mut task.replies);
         add_messages(task, replies);
         task.runs.push(id.clone());
@@ -59,9 +57,17 @@ impl Core {
 
     pub(in crate::edge::core) fn on_task_dispatch(&mut self, now: Now, id: &RunId, account: &AccountId) {
         let Some(mut task) = self.task_of(&self.runs[id]) else { return };
+        let wait_left = self.runs[id].queue_deadline.saturating_duration_since(now.mono);
+        task.waited_sec = task.settings.wait_sec.saturating_sub(wait_left.as_secs_f64().round() as u32);
         task.state = TaskState::Running;
         (task.node, task.served_by) = (Some(account.node.clone()), Some(account.target.clone()));
         self.store_task(now, task, &Found::default(), None);
+    }
+
+    pub(in crate::edge::core) fn on_task_requeue(&mut self, now: Now, id: &RunId) {
+        if let Some(task) = self.task_of(&self.runs[id]) {
+            self.store_task(now, Task { state: TaskState::Queued, ..task }, &Found::default(), None);
+        }
     }
 
     /// A checkpoint counts only if its attempt is still the live one. Any other is kept aside.
@@ -129,13 +135,11 @@ impl Core {
         let Some(mut task) = self.task_of(run) else { return };
         let (mut finish, mut failure) = (None, None);
         match ending {
-            Body::Complete { finish: how, usage, .. } => {
-                finish = Some(*how);
-                task.usage = task.usage.plus(*usage);
-            }
-            Body::Error(error) => failure = Some(error.clone()),
+            Body::Complete { finish: how, .. } => finish = Some(*how),
+            Body::Error(error) => failure = Some(Failure { usage: None, ..error.clone() }),
             _ => {}
         }
+        task.usage = task.usage.plus(ending.usage().unwrap_or_default());
         Denial::merge(&mut task.denials, &run.progress.denials);
         task.text = match run.progress.text(finish) {
             Abridged { long_text: Some(_), .. } => format!("(The answer is long: `iop show {id}` has it.)"),
@@ -146,11 +150,16 @@ impl Core {
             add_messages(&mut task, [TaskMessage { role: Role::Assistant, text, key: None }]);
         }
         task.error.clone_from(&failure);
-        match what_follows(&task, failure, run.is_cancelled()) {
+        let next = next_run_id(now, &task);
+        match course::after(run, failure, &task, now.wall) {
             Next::Run => {
                 debug!(path = "task goes on", task = %task.id);
-                let next = next_run_id(now, &task);
-                self.begin_run(now, &mut task, next);
+                self.begin_run(now, &mut task, next, None);
+            }
+            Next::CarryOn { delay_sec } => {
+                debug!(path = "task carries on", task = %task.id);
+                (task.state, task.setbacks) = (TaskState::Queued, task.setbacks + 1);
+                self.begin_run(now, &mut task, next, delay_sec);
             }
             Next::Stop(state, error) => {
                 (task.state, task.error, task.ended_at) = (state, error, Some(now.wall))
@@ -170,25 +179,6 @@ impl Core {
             self.store_task(now, task, &Found::default(), None);
         }
     }
-}
-
-fn what_follows(task: &Task, failure: Option<Failure>, is_cancelled: bool) -> Next {
-    let is_cancelled = is_cancelled || failure.as_ref().is_some_and(|it| it.kind == ErrorKind::Cancelled);
-    let needs_check = task.settings.check.is_some() || !task.conflicts.is_empty();
-    let has_passed = task.check.as_ref().is_some_and(|check| check.passed);
-    let next = match failure {
-        _ if !task.replies.is_empty() => Next::Run,
-        Some(failure) => Next::Stop(TaskState::Failed, Some(failure)),
-        None if task.change.is_none() => return Next::Stop(TaskState::Unchanged, None),
-        None if has_passed || !needs_check => return Next::Stop(TaskState::Ready, None),
-        None if task.round < task.settings.rounds => Next::Run,
-        None => {
-            let rounds = if task.round == 1 { "1 run".to_owned() } else { format!("{} runs", task.round) };
-            let message = format!("the check has not passed after {rounds}");
-            Next::Stop(TaskState::Failed, Some(Failure::new(ErrorKind::Check, message)))
-        }
-    };
-    if is_cancelled { Next::Stop(TaskState::Cancelled, None) } else { next }
 }
 
 /// The task's check was of the change before, so it goes.
@@ -222,6 +212,8 @@ pub fn next_request(task: &Task) -> Request {
     };
     let work = Work {
         task: task.id,
+        number: task.runs.len() as u32 + 1,
+        attached: settings.attached.clone(),
         repository: task.repository.clone(),
         base: task.base.clone(),
         start: task.change.as_ref().map(without_files),
@@ -235,7 +227,11 @@ pub fn next_request(task: &Task) -> Request {
     };
     Request {
         node: settings.node.clone(),
+        fallbacks: task.targets.iter().skip(1).cloned().collect(),
         timeout_sec: settings.timeout_sec,
+        wait_sec: Some(course::wait_left_sec(task)),
+        model: settings.model.clone(),
+        effort: settings.effort.clone(),
         allow: settings.allow.iter().chain(&settings.check).cloned().collect(),
         approvals: settings.approvals,
         work: Some(Box::new(work)),

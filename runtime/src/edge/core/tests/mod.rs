@@ -128,7 +128,7 @@ impl Bench {
         attempts: Vec<AttemptId>,
     ) -> LinkId {
         let link = self.hello(alias, "store").unwrap();
-        self.frame(link, FromNode::Ready { capabilities, targets, attempts });
+        self.frame(link, FromNode::Ready { capabilities, targets, attempts, workspace: None });
         link
     }
 

@@ -117,7 +117,8 @@ impl GitCommand {
             let counts = self.run(&count).await?;
             // `git apply` stumbles over a link that is renamed while a folder takes its place.
             let renames = if swaps_file_and_folder(&counts) { "--no-renames" } else { "--find-renames" };
-            self.write_to(patch, &["diff-tree", "-r", "--patch", "--binary", renames, from, to, "--"], &[]).await?;
+            self.write_to(patch, &["diff-tree", "-r", "--patch", "--binary", renames, from, to, "--"], &[])
+                .await?;
             Ok(counts)
         };
         let ((), counts) = tokio::try_join!(self.write_pack(pack, &wanted, &known), describe)?;

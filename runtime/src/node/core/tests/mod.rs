@@ -125,7 +125,7 @@ impl Rig {
     }
 
     fn ready(&mut self) -> Vec<Effect> {
-        self.step(Input::Ready { targets: Vec::new(), approval_timeout: APPROVAL_TIMEOUT })
+        self.step(Input::Ready { targets: Vec::new(), workspace: None, approval_timeout: APPROVAL_TIMEOUT })
     }
 
     fn frame(&mut self, frame: FromEdge) -> Vec<Effect> {
@@ -284,8 +284,12 @@ fn after_a_lost_link_nothing_is_sent_or_obeyed_until_the_edge_resumes() {
     rig.wait(SAVE_DELAY);
     rig.event(Body::delta("c"));
 
-    let ready =
-        FromNode::Ready { targets: Vec::new(), attempts: vec![id()], capabilities: Capability::ALL.into() };
+    let ready = FromNode::Ready {
+        targets: Vec::new(),
+        workspace: None,
+        attempts: vec![id()],
+        capabilities: Capability::ALL.into(),
+    };
     assert_eq!(rig.ready(), [Effect::Send(ready)]);
     // Text is merged, but not into an event that has been sent or saved.
     let unacknowledged = ["lost", "ab", "c"].map(Body::delta);

@@ -142,7 +142,11 @@ impl World {
             Action::Reconnect => {
                 self.in_flight.clear();
                 self.step(Input::Disconnected);
-                self.step(Input::Ready { targets: Vec::new(), approval_timeout: TIME_LIMIT });
+                self.step(Input::Ready {
+                    targets: Vec::new(),
+                    workspace: None,
+                    approval_timeout: TIME_LIMIT,
+                });
                 (0..RUNS)
                     .for_each(|run| self.answer(run, |attempt, cursor| FromEdge::Resume { attempt, cursor }));
             }

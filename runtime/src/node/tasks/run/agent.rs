@@ -1,13 +1,13 @@
 //! The agent's turn in a task's run: in the session that it had, or in a new one with a brief.
 
 use std::future::pending;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use super::TaskRun;
+use super::{Opening, TaskRun};
 use crate::adapter::{Decision, Job, Sink};
 use crate::domain::{Body, ErrorCode, ErrorKind, Outcome, Request, TargetName};
 use crate::node::tasks::sessions::Session;
@@ -17,14 +17,14 @@ impl TaskRun<'_> {
     pub(super) async fn agent_turn(
         &self,
         root: &Path,
-        cwd: PathBuf,
+        opening: &Opening,
         session: Option<Session>,
         mut decisions: mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> (Outcome, Option<Session>) {
         if let Some(session) = session.filter(|session| session.target == self.request.target) {
             debug!(path = "task's session resumed", run = %self.attempt.run);
-            match self.turn_in(Some(session), root, cwd.clone(), &mut decisions, sink).await {
+            match self.turn_in(Some(session), root, opening, &mut decisions, sink).await {
                 // Agents delete their old sessions, and some cannot resume one that was cut short.
                 (Err(failure), _)
                     if (failure.kind, failure.code) == (ErrorKind::Agent, Some(ErrorCode::NotStarted)) =>
@@ -37,14 +37,14 @@ impl TaskRun<'_> {
                 turn => return turn,
             }
         }
-        self.turn_in(None, root, cwd, &mut decisions, sink).await
+        self.turn_in(None, root, opening, &mut decisions, sink).await
     }
 
     async fn turn_in(
         &self,
         session: Option<Session>,
         root: &Path,
-        cwd: PathBuf,
+        opening: &Opening,
         decisions: &mut mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> (Outcome, Option<Session>) {
@@ -53,6 +53,7 @@ impl TaskRun<'_> {
             Some(Session { conversation, id, .. }) => (conversation, Some(id)),
             None => {
                 request.prompt = self.work.brief.clone().unwrap_or(request.prompt);
+                request.attachments.clone_from(&opening.attachments);
                 (format!("task from run {}", self.attempt.run), None)
             }
         };
@@ -75,7 +76,7 @@ impl TaskRun<'_> {
         let job = Job {
             profile: TargetName::model_of(&target).to_owned(),
             request: Arc::new(request),
-            cwd,
+            cwd: opening.cwd.clone(),
             resume: resume.clone(),
             stop: self.stop.clone(),
             decisions: forwarded,

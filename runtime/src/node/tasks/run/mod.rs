@@ -19,7 +19,8 @@ use super::transfer::TransferError;
 use super::{Tasks, Undelivered};
 use crate::adapter::{Decision, Sink};
 use crate::domain::{
-    AttemptId, Body, CheckResult, Checkpoint, ErrorKind, Failure, Outcome, Request, TaskPhase, Work,
+    Attachment, AttemptId, Body, CheckResult, Checkpoint, ErrorKind, Failure, Outcome, Request, TaskPhase,
+    Work,
 };
 use crate::host::{Checkout, Recorded};
 use crate::node::adapter_set::AdapterSet;
@@ -27,6 +28,12 @@ use crate::node::workspace::Workspace;
 use crate::wire::Delivery;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What an agent starts with, beside its prompt.
+struct Opening {
+    cwd: PathBuf,
+    attachments: Vec<Attachment>,
+}
 
 pub struct TaskRun<'a> {
     pub tasks: &'a Tasks,
@@ -45,10 +52,10 @@ impl TaskRun<'_> {
         decisions: mpsc::UnboundedReceiver<Decision>,
         sink: &mut Sink,
     ) -> Result<Outcome, Undelivered> {
-        let mut lease = self.tasks.checkouts.lease(self.work);
+        let mut lease = self.tasks.checkouts.lease(&self.attempt.run, self.work);
         let session = lease.state.visits.begin(&self.attempt.run, self.work.previous_run.as_ref());
-        let cwd = match self.prepare(&mut lease, sink).await {
-            Ok(cwd) => cwd,
+        let opening = match self.prepare(&mut lease, sink).await {
+            Ok(opening) => opening,
             Err(failure) => {
                 self.tasks.release(lease, Ok(())).await.ok();
                 return Ok(Err(failure));
@@ -60,7 +67,7 @@ impl TaskRun<'_> {
         let processes = self.adapters.processes().scope(&root);
         let turn_over = CancellationToken::new();
         let turn = async {
-            let turn = self.agent_turn(&root, cwd, session, decisions, sink).await;
+            let turn = self.agent_turn(&root, &opening, session, decisions, sink).await;
             // What the agent left running could change the files after their checkpoint.
             processes.end().await;
             turn_over.cancel();
@@ -68,7 +75,9 @@ impl TaskRun<'_> {
         };
         let ((outcome, session), has_delivered) =
             tokio::join!(turn, self.keep_delivering(&lease, &turn_over));
-        session.into_iter().for_each(|session| lease.state.visits.keep_session(session));
+        if let Some(session) = session {
+            lease.state.visits.keep_session(session, self.work.previous_run.as_ref());
+        }
 
         let (delivered, check) = self.conclude(&mut lease, has_delivered, outcome.is_ok(), sink).await?;
         // Not before the checkpoint, which the edge must have in order to believe it.
@@ -78,14 +87,15 @@ impl TaskRun<'_> {
         Ok(self.tasks.release(lease, delivered).await.and(check).and(outcome))
     }
 
-    /// Gives the agent's folder. From then on the checkout counts as holding work.
-    async fn prepare(&self, lease: &mut Lease, sink: &mut Sink) -> Result<PathBuf, Failure> {
+    /// Afterwards the checkout counts as holding work.
+    async fn prepare(&self, lease: &mut Lease, sink: &mut Sink) -> Result<Opening, Failure> {
         self.adapters.check(self.request)?;
         let unready = |error: TransferError| {
             Failure::new(ErrorKind::Setup, format!("the node cannot make the task's checkout: {error}"))
                 .not_started()
         };
         self.check_out(lease, sink).await.map_err(unready)?;
+        let attachments = self.attachments(lease).await.map_err(unready)?;
         let checkout = lease.checkout();
         self.set_up(&checkout, sink).await?;
         let cwd = self.folder(&checkout)?;
@@ -94,7 +104,20 @@ impl TaskRun<'_> {
         }
         let holds = Holds::Work { task: self.work.task, attempt: self.attempt.clone(), recorded: None };
         lease.hold(holds).await.map_err(|error| unready(error.into()))?;
-        Ok(cwd)
+        Ok(Opening { cwd, attachments })
+    }
+
+    /// None if the run is stopped first.
+    async fn attachments(&self, lease: &Lease) -> Result<Vec<Attachment>, TransferError> {
+        let Some(attached) = &self.work.attached else { return Ok(Vec::new()) };
+        let (files, file) = (&self.tasks.host.files, lease.outgoing().join("attachments"));
+        files.remove_folder(&lease.outgoing())?;
+        let download = self.tasks.download(&attached.artifact, &file);
+        let Some(()) = self.stop.run_until_cancelled(download).await.transpose()? else {
+            return Ok(Vec::new());
+        };
+        serde_json::from_str(&files.read(&file)?)
+            .map_err(|error| TransferError::Refused(format!("its attachments cannot be read: {error}")))
     }
 
     /// Returns early, with the checkout not made, if the run is stopped.
@@ -151,7 +174,7 @@ impl TaskRun<'_> {
     fn folder(&self, checkout: &Checkout) -> Result<PathBuf, Failure> {
         let files = self.tasks.host.files.as_ref();
         files.create_folder(&checkout.files.join(&self.work.folder)).ok();
-        Workspace { files, root: &checkout.files }.folder(Some(&self.work.folder))
+        Workspace { files, root: &checkout.files, any_folder: false }.folder(Some(&self.work.folder))
     }
 
     /// Delivers the files now and then, if they have changed. Says whether the edge may have had any.
