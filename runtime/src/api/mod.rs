@@ -73,6 +73,7 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/runs/{id}/events", runs::events),
         route(post, "/v1/runs/{id}/cancel", runs::cancel),
         route(post, "/v1/runs/{id}/approvals/{approval}", runs::approve),
+        route(get, "/v1/conversations", runs::conversations),
         route(post, "/v1/tasks", tasks::submit),
         route(get, "/v1/tasks", tasks::list),
         route(get, "/v1/tasks/{id}", tasks::show),

@@ -1,20 +1,23 @@
-//! `/v1/runs` and the routes under it.
+//! `/v1/runs` with the routes under it, and `/v1/conversations`.
 
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::extract::{self, JsonBody, Path, Query, Wait};
 use super::sse::{self, Batch, Cursor};
 use super::{Api, ApiError, json, run_header};
-use crate::domain::bodies::{Decided, Decision, NewRun, Runs};
-use crate::domain::{Run, RunId};
-use crate::edge::{Abridged, Events, RunsQuery, Submitted};
+use crate::domain::bodies::{Conversations, Decided, Decision, NewRun, Runs};
+use crate::domain::{self, Run, RunFilter, RunId};
+use crate::edge::{Abridged, ConversationsQuery, Events, RunsQuery, Submitted};
 
 const RUNS_PAGE_DEFAULT: usize = 50;
+/// Each text of a filter.
+const FILTER_BYTES_MAX: usize = 4 << 10;
 
 pub async fn submit(
     State(api): State<Api>,
@@ -49,11 +52,26 @@ pub struct Page {
     before: Option<RunId>,
     #[serde(default)]
     brief: bool,
+    state: Option<domain::State>,
+    node: Option<String>,
+    target: Option<String>,
+    folder: Option<String>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    words: Option<String>,
 }
 
 pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Response, ApiError> {
-    let Page { limit, before, brief } = page;
-    let runs = api.edge.runs(RunsQuery { limit: limit.unwrap_or(RUNS_PAGE_DEFAULT), before, brief }).await?;
+    let Page { limit, mut before, brief, state, node, target, folder, since, until, words } = page;
+    if [&node, &target, &folder, &words].into_iter().flatten().any(|text| text.len() > FILTER_BYTES_MAX) {
+        return Err(ApiError::invalid(format!("a filter may have at most {FILTER_BYTES_MAX} bytes")));
+    }
+    if let Some(id) = before.take() {
+        before = Some(api.edge.full_id(id).await?);
+    }
+    let filter = RunFilter { state, node, target, folder, since, until, words };
+    let runs =
+        api.edge.runs(RunsQuery { limit: limit.unwrap_or(RUNS_PAGE_DEFAULT), before, brief, filter }).await?;
     if runs.iter().all(|run| run.long_text.is_none()) {
         return Ok(Json(Runs { runs: runs.into_iter().map(|run| run.value).collect() }).into_response());
     }
@@ -63,11 +81,28 @@ pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Re
     Ok(json::response(items.chain(json::piece("]}")).boxed()))
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationsPage {
+    name: Option<String>,
+    limit: Option<usize>,
+    before: Option<RunId>,
+}
+
+pub async fn conversations(
+    State(api): State<Api>,
+    Query(ConversationsPage { name, limit, before }): Query<ConversationsPage>,
+) -> Result<Json<Conversations>, ApiError> {
+    let query = ConversationsQuery { name, limit: limit.unwrap_or(RUNS_PAGE_DEFAULT), before };
+    Ok(Json(Conversations { conversations: api.edge.conversations(query).await? }))
+}
+
 pub async fn show(
     State(api): State<Api>,
     Path(id): Path<RunId>,
     Query(wait): Query<Wait>,
 ) -> Result<Response, ApiError> {
+    let id = api.edge.full_id(id).await?;
     match wait.for_at_most(api.edge.ended(&id)).await? {
         Some(ended) => Ok(run_response(&api, ended?)),
         None => Ok(run_response(&api, api.edge.run(&id).await?)),
@@ -81,11 +116,11 @@ pub async fn events(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let after = cursor.or_header(&headers)?.unwrap_or(0);
-    Ok(event_stream(api.edge.events(&id, after).await?))
+    Ok(event_stream(api.edge.events(&api.edge.full_id(id).await?, after).await?))
 }
 
 pub async fn cancel(State(api): State<Api>, Path(id): Path<RunId>) -> Result<Response, ApiError> {
-    Ok(run_response(&api, api.edge.cancel(&id).await?))
+    Ok(run_response(&api, api.edge.cancel(&api.edge.full_id(id).await?).await?))
 }
 
 pub async fn approve(
@@ -93,7 +128,7 @@ pub async fn approve(
     Path((id, approval)): Path<(RunId, String)>,
     JsonBody(decision): JsonBody<Decision>,
 ) -> Result<Json<Decided>, ApiError> {
-    api.edge.approve(&id, &approval, decision.allow).await?;
+    api.edge.approve(&api.edge.full_id(id).await?, &approval, decision.allow).await?;
     Ok(Json(Decided { id: approval, allowed: decision.allow }))
 }
 

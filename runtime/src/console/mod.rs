@@ -97,8 +97,10 @@ impl Console<'_> {
             Command::New => self.renew(view).await?,
             Command::Nodes => view.say(&tables::nodes(&self.edge.nodes().await?, crate::VERSION, now, paint)),
             Command::Runs => {
-                let runs =
-                    self.edge.runs(RunsQuery { limit: RUNS_LISTED, before: None, brief: true }).await?;
+                let runs = self
+                    .edge
+                    .runs(RunsQuery { limit: RUNS_LISTED, brief: true, ..RunsQuery::default() })
+                    .await?;
                 let runs: Vec<_> = runs.into_iter().map(|run| run.value).collect();
                 view.say(&tables::runs(&runs, now, paint, Stream::Out.columns()));
             }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::usage::AccountUsage;
 use super::{
-    Approvals, Attachment, Base, Checkpoint, CommitId, NodeStatus, Pack, RawJson, RepositoryId, Request, Run,
-    Task, TaskSettings,
+    Approvals, Attachment, Base, Checkpoint, CommitId, ConversationSummary, NodeStatus, Pack, RawJson,
+    RepositoryId, Request, Run, Task, TaskSettings,
 };
 use super::{TaskId, TaskState, TokenUsage};
 
@@ -83,6 +83,11 @@ impl From<NewRun> for Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Runs<Item = Run> {
     pub runs: Vec<Item>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Conversations {
+    pub conversations: Vec<ConversationSummary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ mod json;
 mod needs;
 mod repository;
 mod request;
+mod run;
 #[cfg(test)]
 pub(crate) mod samples;
 mod target;
@@ -32,6 +33,7 @@ pub use repository::{
     Artifact, ArtifactHasher, Base, Checkpoint, CommitId, DiffStat, Digest, FileChange, Pack, RepositoryId,
 };
 pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
+pub use run::{AN_APPROVAL, ConversationSummary, Run, RunFilter, RunOptions};
 pub use target::{Abilities, Approvals, Capability, NodeStatus, Rest, Target, TargetName};
 pub use task::{
     CheckResult, LateCheckpoint, Task, TaskId, TaskMessage, TaskPhase, TaskSettings, TaskState, Work,
@@ -49,6 +51,18 @@ impl RunId {
     pub(crate) fn new(at: Timestamp, random: &[u8; 10]) -> Self {
         let milliseconds = at.as_millisecond().try_into().unwrap_or(0);
         Self(uuid::Builder::from_unix_timestamp_millis(milliseconds, random).into_uuid().to_string())
+    }
+
+    /// `r` and the last eight digits, which are random. The letter tells it from a task's id.
+    pub fn short(&self) -> String {
+        format!("r{}", &self.0[self.0.floor_char_boundary(self.0.len().saturating_sub(8))..])
+    }
+
+    /// Those eight, if this is a short id.
+    pub fn short_digits(&self) -> Option<&str> {
+        self.0
+            .strip_prefix('r')
+            .filter(|digits| digits.len() == 8 && digits.bytes().all(|it| it.is_ascii_hexdigit()))
     }
 }
 
@@ -100,67 +114,3 @@ macro_rules! named_by_serde {
     )+};
 }
 named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase);
-
-/// The `waiting_for` of a run or task that waits for a person.
-pub const AN_APPROVAL: &str = "an approval";
-
-/// A run as clients see it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Run {
-    pub id: RunId,
-    pub state: State,
-    pub target: String,
-    pub node: Option<String>,
-    /// The target of its latest attempt, which differs from `target` where that names a pool.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub served_by: Option<String>,
-    pub agentic: bool,
-    pub conversation: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub task: Option<TaskId>,
-    pub prompt: String,
-    /// The final answer; until there is one, or after a failure, the text so far.
-    pub text: String,
-    pub finish: Option<Finish>,
-    pub error: Option<Failure>,
-    pub usage: Option<TokenUsage>,
-    pub metadata: Option<RawJson>,
-    pub created_at: Timestamp,
-    pub started_at: Option<Timestamp>,
-    pub ended_at: Option<Timestamp>,
-    /// What a queued run waits for, in words.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub waiting_for: Option<String>,
-}
-
-impl Run {
-    pub(crate) fn queued(id: RunId, request: &Request, created_at: Timestamp) -> Self {
-        Self {
-            id,
-            state: State::Queued,
-            target: request.target.clone(),
-            node: None,
-            served_by: None,
-            agentic: request.agentic,
-            conversation: request.conversation.clone(),
-            task: request.work.as_ref().map(|work| work.task),
-            prompt: request.prompt.clone(),
-            text: String::new(),
-            finish: None,
-            error: None,
-            usage: None,
-            metadata: request.metadata.clone(),
-            created_at,
-            started_at: None,
-            ended_at: None,
-            waiting_for: None,
-        }
-    }
-
-    /// What a table needs: no text or metadata, and only the start of the prompt.
-    pub(crate) fn brief(self) -> Self {
-        const PROMPT_BYTES: usize = 1024;
-        let prompt = self.prompt[..self.prompt.floor_char_boundary(PROMPT_BYTES)].to_owned();
-        Self { prompt, text: String::new(), metadata: None, ..self }
-    }
-}

@@ -330,7 +330,7 @@ impl Driver {
         for write in writes {
             let (event, long_text) = match write {
                 Write::Event(event) => (event, None),
-                Write::End { mut event, text: answer } => {
+                Write::End { mut event, text: answer, .. } => {
                     *self.stats.ended.entry(event.body.state()).or_default() += 1;
                     match &mut event.body {
                         Body::Complete { text, .. } => {

@@ -14,10 +14,10 @@ use super::readers::{Changes, Events, TextReader};
 use super::{Refusal, RefusalKind};
 use crate::config::{EdgeAccess, Secret};
 use crate::domain::usage::AccountUsage;
-use crate::domain::{Event, NodeStatus, Request, Run, RunId};
+use crate::domain::{ConversationSummary, Event, NodeStatus, Request, Run, RunId};
 use crate::host::Host;
 use crate::limits::RUNS_PAGE_MAX;
-use crate::store::edge::{Abridged, History, RUNS_PAGE_BYTES, RunsQuery, TextSpan};
+use crate::store::edge::{Abridged, ConversationsQuery, History, RUNS_PAGE_BYTES, RunsQuery, TextSpan};
 
 /// How long a reply waits for a word from a node that is online.
 const NODE_ANSWER_WAIT: Duration = Duration::from_secs(5);
@@ -124,6 +124,28 @@ impl Edge {
         Ok(self.0.history.run(&id).await?.map(|run| run.value))
     }
 
+    /// What a short id stands for. Any other is given back as it is.
+    pub async fn full_id(&self, id: RunId) -> Result<RunId, Refusal> {
+        let Some(digits) = id.short_digits() else { return Ok(id) };
+        match &self.0.history.runs_ending_in(digits).await?[..] {
+            [] => Err(Refusal::no_run(&id)),
+            [only] => Ok(only.clone()),
+            several => {
+                let ids = Vec::from_iter(several.iter().map(|id| id.0.as_str())).join(", ");
+                let refusal = RefusalKind::Conflict.because(format!("several runs have the short id {id}"));
+                Err(refusal.advise(format!("use one of: {ids}")))
+            }
+        }
+    }
+
+    pub async fn conversations(
+        &self,
+        query: ConversationsQuery,
+    ) -> Result<Vec<ConversationSummary>, Refusal> {
+        let limit = query.limit.min(RUNS_PAGE_MAX);
+        Ok(self.0.history.conversations(ConversationsQuery { limit, ..query }).await?)
+    }
+
     pub async fn run(&self, id: &RunId) -> Result<Abridged<Run>, Refusal> {
         let open = match self.0.driver.live_runs.follow(id)? {
             Some(_) => {
@@ -142,7 +164,7 @@ impl Edge {
 
     /// Newest first. A page of very large runs is cut short, so only an empty one is the last.
     pub async fn runs(&self, query: RunsQuery) -> Result<Vec<Abridged<Run>>, Refusal> {
-        let RunsQuery { limit, before, brief } = query.clone();
+        let RunsQuery { limit, before, brief, .. } = query.clone();
         let page = self.0.history.runs(RunsQuery { limit: limit.min(RUNS_PAGE_MAX), ..query }).await?;
         let mut runs = page.ok_or_else(|| Refusal::no_run(&before.unwrap_or(RunId(String::new()))))?;
         let open: Vec<_> = runs.iter_mut().filter(|run| !run.value.state.has_ended()).collect();

@@ -13,7 +13,7 @@ mod refusal;
 mod tasks;
 
 pub use self::core::{TaskAction, UsageQuery};
-pub use crate::store::edge::{Abridged, RunsQuery, TasksQuery, TextSpan};
+pub use crate::store::edge::{Abridged, ConversationsQuery, RunsQuery, TasksQuery, TextSpan};
 pub use command::{Caller, Stats};
 pub use handle::{Edge, Submitted};
 pub use readers::{Changes, Events, TextReader};

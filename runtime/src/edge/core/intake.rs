@@ -112,6 +112,7 @@ fn is_repeat(stored: &Request, mut again: Request) -> bool {
         }
     }
     if again.conversation.is_some() {
+        again.node = again.node.or(stored.node.clone());
         again.system = again.system.or(stored.system.clone());
         if again.cwd.is_none() || !again.agentic {
             again.cwd = stored.cwd.clone();

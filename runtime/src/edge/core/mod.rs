@@ -166,6 +166,8 @@ impl Core {
             text,
             started_at: run.progress.started_at,
             waiting_for: self.waiting_for(now, run),
+            last_seq: Some(run.progress.last_seq),
+            denials: run.progress.denials.clone(),
             ..Run::queued(id.clone(), &run.request, run.created_at)
         };
         Some(Abridged { value, long_text })

@@ -165,7 +165,8 @@ impl Core {
         let news = News::Run { run: id.clone(), state: ending.state(), node: account.map(|it| it.node) };
         let event =
             Event { run: id.clone(), seq: run.progress.last_seq + 1, body: ending.clone(), at: now.wall };
-        self.effects.writes.push(Write::End { event, text: run.progress.text(finished) });
+        let (text, denials) = (run.progress.text(finished), run.progress.denials.clone());
+        self.effects.writes.push(Write::End { event, text, denials });
         self.announce(now, news);
         if let Some(name) = &run.request.conversation {
             self.leave_conversation(name, id);

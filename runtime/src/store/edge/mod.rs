@@ -22,7 +22,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{CommitError, StoreError};
-use crate::domain::{Artifact, Change, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task, TaskId};
+use crate::domain::{
+    Artifact, Change, ConversationSummary, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task,
+    TaskId,
+};
 
 pub type Opened = (Box<dyn Store>, Arc<dyn History>);
 
@@ -60,6 +63,12 @@ pub trait History: Send + Sync {
 
     /// Newest first, and cut short where they are large. `None` if `before` is unknown.
     async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError>;
+
+    /// Those whose ids end in the [digits of a short id](RunId::short_digits).
+    async fn runs_ending_in(&self, digits: &str) -> Result<Vec<RunId>, StoreError>;
+
+    /// The last used first. One whose runs all failed before an agent saw them is left out.
+    async fn conversations(&self, query: ConversationsQuery) -> Result<Vec<ConversationSummary>, StoreError>;
 
     /// The newest run of this very request, among those that are open or have ended `since`.
     async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError>;

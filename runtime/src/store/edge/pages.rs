@@ -1,6 +1,6 @@
 //! The pieces in which history is read, so that no reader holds much of it at once.
 
-use crate::domain::{RunId, TaskId};
+use crate::domain::{RunFilter, RunId, TaskId};
 use crate::limits::MIB;
 
 /// A page ends with the item that passes its limit.
@@ -35,6 +35,15 @@ pub struct RunsQuery {
     pub before: Option<RunId>,
     /// See [`Run::brief`](crate::domain::Run::brief).
     pub brief: bool,
+    pub filter: RunFilter,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConversationsQuery {
+    pub name: Option<String>,
+    pub limit: usize,
+    /// Those whose last run is older than this one.
+    pub before: Option<RunId>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Abridged, Progress};
 use crate::domain::usage::{QuotaError, Reading};
 use crate::domain::{
-    Artifact, AttemptId, Change, Digest, Event, Failure, NodeState, Request, RunId, Target, Task, TaskId,
+    Artifact, AttemptId, Change, Denial, Digest, Event, Failure, NodeState, Request, RunId, Target, Task,
+    TaskId,
 };
 
 /// One target on one node.
@@ -112,6 +113,7 @@ pub enum Write {
     End {
         event: Event,
         text: Abridged<String>,
+        denials: Vec<Denial>,
     },
     Cancel(RunId),
     Decide {

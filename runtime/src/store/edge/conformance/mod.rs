@@ -1,8 +1,10 @@
 //! What the edge relies on in any store. An implementation supplies a [`Place`], and calls
 //! [`conformance_suite!`] with it.
 
+mod search;
 mod tasks;
 
+pub use search::*;
 pub use tasks::*;
 
 use std::io;
@@ -32,6 +34,9 @@ macro_rules! conformance_suite {
             the_latest_run_of_a_request_is_open_or_recent,
             pruning_takes_what_is_old_and_leaves_the_rest_whole,
             pruning_leaves_no_hole_in_the_feed_and_keeps_its_count,
+            filters_find_open_and_ended_runs_alike,
+            a_short_id_finds_its_runs_until_they_are_pruned,
+            conversations_are_listed_from_the_last_used,
             a_task_is_found_by_its_id_its_key_and_its_state,
             an_artifact_is_sealed_only_whole_and_then_never_changes,
             pruning_takes_a_settled_task_with_what_only_it_needs
@@ -90,6 +95,7 @@ pub fn end(run: &str, seq: u64, hours: i64, text: &str) -> Write {
     Write::End {
         event: Event { at: at(hours), ..event(run, seq, complete("")) },
         text: Abridged::whole(text.into()),
+        denials: Vec::new(),
     }
 }
 
@@ -239,14 +245,16 @@ pub async fn a_long_text_is_left_among_its_deltas(place: &impl Place) {
     let ending = Write::End {
         event: event("long", 2, complete("")),
         text: Abridged { value: String::new(), long_text },
+        denials: Vec::new(),
     };
     let (_, history) =
         after(place, [accept("short", None), end("short", 1, 1, "hi"), accept("long", None), ending]).await;
     assert_eq!(history.run(&id("long")).await.unwrap().unwrap().long_text, long_text);
     assert_eq!(history.events(&id("long"), 1).await.unwrap().long_text, long_text);
 
-    let page =
-        async |brief| history.runs(RunsQuery { limit: 9, before: None, brief }).await.unwrap().unwrap();
+    let page = async |brief| {
+        history.runs(RunsQuery { limit: 9, brief, ..RunsQuery::default() }).await.unwrap().unwrap()
+    };
     assert_eq!(Vec::from_iter(page(false).await.iter().map(|run| run.long_text)), [long_text]);
     let brief = page(true).await.into_iter().map(|run| (run.value.text, run.long_text));
     assert_eq!(Vec::from_iter(brief), [(String::new(), None), (String::new(), None)]);
@@ -261,8 +269,10 @@ pub async fn pages_are_bounded_by_bytes_and_miss_nothing(place: &impl Place) {
         assert!(history.events(&id("c"), 2 * index as u64).await.unwrap().value == page, "page {index}");
     }
     let ids = async |before: Option<&str>| {
-        let page =
-            history.runs(RunsQuery { limit: 2, before: before.map(id), brief: false }).await.unwrap()?;
+        let page = history
+            .runs(RunsQuery { limit: 2, before: before.map(id), ..RunsQuery::default() })
+            .await
+            .unwrap()?;
         Some(page.into_iter().map(|run| run.value.id.0).collect::<String>())
     };
     assert_eq!(

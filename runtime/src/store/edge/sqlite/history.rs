@@ -6,11 +6,14 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
-use super::{artifacts, rows, tasks};
+use super::{artifacts, conversations, rows, search, tasks};
 use crate::domain::{
-    Artifact, Body, Change, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task, TaskId,
+    Artifact, Body, Change, ConversationSummary, Digest, Event, Pack, RepositoryId, Request, Run, RunId,
+    Task, TaskId,
 };
-use crate::store::edge::{Abridged, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery};
+use crate::store::edge::{
+    Abridged, ConversationsQuery, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery,
+};
 use crate::store::{Database, Json, StoreError, Time, json, select_one};
 
 pub struct SqliteHistory(pub(super) Database);
@@ -22,6 +25,7 @@ fn select_runs(brief: bool) -> String {
         "SELECT id, node, created_at, started_at, ended_at, ending, request, first_seq, last_seq,
                 {text} AS text, {long_bytes} AS long_bytes,
                 (SELECT target FROM attempts WHERE run = runs.id ORDER BY number DESC LIMIT 1) AS served_by,
+                (SELECT denials FROM run_denials WHERE run = runs.id) AS denials,
                 octet_length(request) + octet_length({text}) + ifnull({long_bytes}, 0) AS bytes
          FROM runs LEFT JOIN long_texts ON run = id"
     )
@@ -39,18 +43,40 @@ impl History for SqliteHistory {
     }
 
     async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError> {
-        let RunsQuery { limit, before, brief } = query;
+        let RunsQuery { limit, before, brief, filter } = query;
         let work = move |connection: &mut Connection| {
+            // One view of all the tables, in case a run ends or is pruned meanwhile.
+            let connection = &connection.transaction()?;
             let sql = "SELECT number FROM runs WHERE id = ?";
             let number = |id: RunId| select_one(connection, sql, [id.0], |row| row.get(0));
             let Some(below) = before.map_or(Ok(Some(i64::MAX)), number)? else { return Ok(None) };
-            let sql = select_runs(brief) + " WHERE runs.number < ? ORDER BY runs.number DESC LIMIT ?";
-            let read = |row: &Row| {
-                rows::run(row).map(|run| if brief { Abridged::whole(run.value.brief()) } else { run })
-            };
-            page(connection, &sql, (below, limit), RUNS_PAGE_BYTES, read).map(Some)
+            let sql = select_runs(brief) + " WHERE runs.number = ?";
+            let mut by_number = connection.prepare_cached(&sql)?;
+            let mut candidates = search::candidates(connection, &filter, below)?;
+            let (mut numbers, mut page, mut bytes) = (candidates.raw_query(), Vec::new(), 0);
+            while page.len() < limit
+                && bytes < RUNS_PAGE_BYTES
+                && let Some(number) = numbers.next()?
+            {
+                let read = |row: &Row| Ok((rows::run(row)?, row.get::<_, usize>("bytes")?));
+                let (run, size) = by_number.query_row([number.get::<_, i64>(0)?], read)?;
+                if filter.admits(&run.value) {
+                    page.push(if brief { Abridged::whole(run.value.brief()) } else { run });
+                    bytes += size;
+                }
+            }
+            Ok(Some(page))
         };
         self.0.blocking(work).await
+    }
+
+    async fn runs_ending_in(&self, digits: &str) -> Result<Vec<RunId>, StoreError> {
+        let digits = digits.to_owned();
+        self.0.blocking(move |connection| search::by_short_id(connection, &digits)).await
+    }
+
+    async fn conversations(&self, query: ConversationsQuery) -> Result<Vec<ConversationSummary>, StoreError> {
+        self.0.blocking(move |connection| conversations::page(connection, query)).await
     }
 
     async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError> {

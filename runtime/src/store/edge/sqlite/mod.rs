@@ -1,9 +1,11 @@
 //! The edge's store on SQLite.
 
 mod artifacts;
+mod conversations;
 mod history;
 mod prune;
 mod rows;
+mod search;
 mod snapshot;
 mod tasks;
 #[cfg(test)]
@@ -31,6 +33,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("../../migrations/edge-1.sql")),
     M::up(include_str!("../../migrations/edge-2.sql")),
     M::up(include_str!("../../migrations/edge-3.sql")),
+    M::up(include_str!("../../migrations/edge-4.sql")),
 ];
 const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
 

@@ -29,6 +29,8 @@ fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
             "DELETE FROM decisions WHERE run = ?",
             "DELETE FROM long_texts WHERE run = ?",
             "DELETE FROM conversation_runs WHERE run = ?",
+            "DELETE FROM run_denials WHERE run = ?",
+            "DELETE FROM run_index WHERE rowid = (SELECT number FROM runs WHERE id = ?)",
             "DELETE FROM runs WHERE id = ?",
         ] {
             execute(connection, sql, [id])?;

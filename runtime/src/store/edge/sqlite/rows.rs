@@ -44,6 +44,10 @@ pub fn run(row: &Row) -> rusqlite::Result<Abridged<Run>> {
         node: row.get("node")?,
         served_by: row.get("served_by")?,
         text: row.get("text")?,
+        denials: row
+            .get::<_, Option<String>>("denials")?
+            .and_then(|_| readable(row, "denials"))
+            .unwrap_or_default(),
         started_at: time(row, "started_at")?,
         ended_at: time(row, "ended_at")?,
         ..Run::queued(RunId(row.get("id")?), &request, row.get::<_, Time>("created_at")?.0)
@@ -57,7 +61,7 @@ pub fn run(row: &Row) -> rusqlite::Result<Abridged<Run>> {
         run.state = ending.state();
         match ending {
             Body::Complete { finish, usage, .. } => (run.finish, run.usage) = (Some(finish), Some(usage)),
-            Body::Error(failure) => run.error = Some(failure),
+            Body::Error(mut failure) => (run.usage, run.error) = (failure.usage.take(), Some(failure)),
             _ => {}
         }
     }

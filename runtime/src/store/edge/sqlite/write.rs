@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 
-use super::{artifacts, tasks};
+use super::{artifacts, search, tasks};
 use crate::domain::{Body, Change, Event};
 use crate::store::edge::{Abridged, TextSpan, Write};
 use crate::store::{Json, Time, execute};
@@ -44,7 +44,10 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             }
             insert(connection, event)
         }
-        Write::End { event, text: Abridged { value: text, long_text } } => {
+        Write::End { event, text: Abridged { value: text, long_text }, denials } => {
+            if !denials.is_empty() {
+                run("INSERT INTO run_denials VALUES (?, ?)", params![event.run.0, Json(denials)])?;
+            }
             if let Some(TextSpan { first_seq, last_seq, bytes }) = long_text {
                 let sql = "INSERT INTO long_texts VALUES (?, ?, ?, ?)";
                 run(sql, params![event.run.0, first_seq, last_seq, bytes])?;
@@ -53,6 +56,7 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
                 "UPDATE runs SET state = ?2, ended_at = ?3, ending = ?4, text = ?5 WHERE id = ?1",
                 params![event.run.0, event.body.state().to_string(), Time(event.at), Json(&event.body), text],
             )?;
+            search::add(connection, &event.run)?;
             insert(connection, event)
         }
         Write::Cancel(id) => run("UPDATE runs SET cancelled = 1 WHERE id = ?", params![id.0]),
