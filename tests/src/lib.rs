@@ -68,6 +68,7 @@ pub fn assert_contains(text: impl AsRef<str>, part: &str) {
 pub fn steady(text: &str) -> String {
     let varying = [
         (r"[0-9a-f]{8}-[0-9a-f-]{27}", "[id]"),
+        (r"\br[0-9a-f]{8}\b", "[short]"),
         (r"\d+\.\d+\.\d+ \(\w+\)", "[build]"),
         (r"127\.0\.0\.1:\d+", "[address]"),
         (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "[date]"),

@@ -35,8 +35,15 @@ paths:
         - {name: before, in: query, description: The id of the last run of the page before, schema: {type: string}}
         - name: brief
           in: query
-          description: For a table. Runs come with no `text` or `metadata`, and the first KiB of `prompt`
+          description: For a table. Runs come with no `text`, `metadata` or long options, and the first KiB of `prompt`
           schema: {type: boolean, default: false}
+        - {name: state, in: query, schema: {enum: [queued, running, complete, failed, cancelled]}}
+        - {name: node, in: query, schema: {type: string}}
+        - {name: target, in: query, description: The one asked for or the one that served, schema: {type: string}}
+        - {name: folder, in: query, description: The run's `cwd` is this or inside it, schema: {type: string}}
+        - {name: since, in: query, description: Made then or later, schema: {type: string, format: date-time}}
+        - {name: until, in: query, description: Made before then, schema: {type: string, format: date-time}}
+        - {name: words, in: query, description: Each is in the prompt or the answer, schema: {type: string}}
       responses:
         "200":
           description: One page
@@ -52,7 +59,7 @@ paths:
       operationId: getRun
       summary: Read a run
       parameters:
-        - &id {name: id, in: path, required: true, schema: {type: string}}
+        - &id {name: id, in: path, required: true, description: "The run's id, or its `short_id`", schema: {type: string}}
         - {name: wait, in: query, description: Seconds to wait for the run's ending, schema: {type: number, minimum: 0}}
       responses:
         "200": {description: The run, content: {application/json: *run}}
@@ -96,6 +103,24 @@ paths:
           content:
             application/json:
               schema: {type: object, required: [id, allowed], properties: {id: {type: string}, allowed: {type: boolean}}}
+        default: *error
+  /v1/conversations:
+    get:
+      operationId: listConversations
+      summary: List conversations, the last used first
+      parameters:
+        - {name: name, in: query, description: Only this one, schema: {type: string}}
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 50}}
+        - {name: before, in: query, description: The `last_run` of the last of the page before, schema: {type: string}}
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [conversations]
+                properties: {conversations: {type: array, items: {$ref: "#/components/schemas/Conversation"}}}
         default: *error
   /v1/tasks:
     post:
@@ -428,6 +453,32 @@ components:
           items: {type: string}
           description: "Commands that the agent may run, with any further arguments, and chained to nothing"
         approvals: {enum: [edits, ask, allow, null], description: In place of the profile's}
+        fallbacks: {type: [array, "null"], items: {type: string}, description: Further targets in order of preference}
+        wait_sec: {type: [integer, "null"], minimum: 0, description: "How long it may be queued; by default `timeout_sec`"}
+        model: {type: [string, "null"], description: In place of the profile's}
+        effort: {type: [string, "null"], description: "How hard the model thinks, in its agent's own word"}
+        attachments: {type: [array, "null"], items: {$ref: "#/components/schemas/Attachment"}}
+    Attachment:
+      type: object
+      required: [type, name]
+      properties: {name: {type: string}}
+      oneOf:
+        - {required: [text], properties: {type: {const: text}, text: {type: string}}}
+        - {required: [url], properties: {type: {const: image}, url: {type: string, description: A `data:` URL in base64}}}
+    Conversation:
+      type: object
+      required: [name, target, agentic, cwd, node, served_by, session, turns, last_run, last_run_at]
+      properties:
+        name: {type: string}
+        target: {type: string}
+        agentic: {type: boolean}
+        cwd: {type: [string, "null"]}
+        node: {type: [string, "null"]}
+        served_by: {type: [string, "null"]}
+        session: {type: [string, "null"], description: The agent's own id of it}
+        turns: {type: integer}
+        last_run: {type: string}
+        last_run_at: {type: string, format: date-time}
     Run:
       type: object
       required: [id, state, target, node, agentic, conversation, prompt, text, finish, error, usage, metadata, created_at, started_at, ended_at]
@@ -449,7 +500,11 @@ components:
         created_at: &time {type: string, format: date-time}
         started_at: &optional-time {type: [string, "null"], format: date-time}
         ended_at: *optional-time
-        waiting_for: {type: string, description: What a queued run waits for}
+        waiting_for: {type: string, description: What holds it up}
+        short_id: {type: string, description: Every route takes it in place of `id`}
+        last_seq: {type: integer, description: While it is open the number of its latest event}
+        denials: {type: array, items: {$ref: "#/components/schemas/Denial"}}
+        options: {type: object, description: The other fields of its NewRun}
     Failure:
       type: object
       required: [kind, message]
@@ -515,7 +570,7 @@ components:
             finish: {enum: [stop, length, tool_calls]}
             usage: {$ref: "#/components/schemas/Tokens"}
         - required: [kind, message]
-          properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time, code: *code}
+          properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time, code: *code, usage: {$ref: "#/components/schemas/Tokens"}}
     Change:
       type: object
       required: [seq, at, type]
@@ -552,7 +607,7 @@ components:
         repository: {type: string, description: 32 hex digits that the client chose for it}
         repository_name: {type: string}
         base: &base {$ref: "#/components/schemas/Base"}
-        targets: {type: array, items: {type: string}, minItems: 1, maxItems: 1}
+        targets: {type: array, items: {type: string}, minItems: 1, maxItems: 16, description: In order of preference}
         settings: &settings {$ref: "#/components/schemas/TaskSettings"}
     TaskSettings:
       type: object
@@ -566,13 +621,21 @@ components:
         approvals: {enum: [edits, ask, allow, null]}
         node: *optional-text
         timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800, description: For each run}
+        wait_sec: {type: integer, minimum: 0, default: 86400, description: For all its runs together}
         fresh: {type: boolean, default: false}
+        model: *optional-text
+        effort: *optional-text
+        attached:
+          type: [object, "null"]
+          description: Its artifact is a JSON list of Attachment
+          required: [artifact, has_images]
+          properties: {artifact: {$ref: "#/components/schemas/Artifact"}, has_images: {type: boolean}}
     TaskReply:
       type: object
       additionalProperties: false
       properties:
         prompt: {type: string, description: It may be left out with a `rebase`}
-        targets: {type: array, items: {type: string}, maxItems: 1}
+        targets: {type: array, items: {type: string}, maxItems: 16}
         rebase:
           type: [object, "null"]
           description: The change, which the client has moved onto another base, and uploaded
@@ -597,6 +660,8 @@ components:
         settings: *settings
         runs: *texts
         round: {type: integer, description: The runs since the owner last spoke}
+        setbacks: {type: integer, description: Those of them that were cut short}
+        waited_sec: {type: integer, description: How long they have waited}
         node: *optional-text
         served_by: *optional-text
         text: {type: string, description: What the agent said last}
@@ -676,6 +741,7 @@ components:
         version: {type: [string, "null"]}
         running: {type: integer}
         targets: {type: array, items: {$ref: "#/components/schemas/Target"}}
+        workspace: {type: string, description: Where its runs work unless they name a folder}
         error: {type: string, description: Why the node's last start failed}
         resting:
           type: array
@@ -694,6 +760,8 @@ components:
         cli_version: {type: [string, "null"]}
         login: {type: string, description: Targets of one node with the same value share a quota}
         extra_usage: {type: boolean, description: An empty window does not stop its work}
+        reserve_percent: {type: integer, description: What tasks leave of each quota window}
+        resume_command: {type: array, items: {type: string}, description: Opens a session in the agent's TUI; its id comes last}
         error: {type: string, description: "Why its profile did not start, so that it gets no runs"}
         abilities:
           type: object
@@ -704,6 +772,9 @@ components:
             model_api: {type: boolean, description: "Takes `tool_choice`, a response format and images"}
             shared_process: {type: boolean, description: Plain runs take turns on one process and share its history}
             quota: {type: boolean, description: Its quota can be read}
+            images: {type: boolean, description: Takes images among a run's `attachments`}
+            model: {type: boolean, description: Takes a run's `model`}
+            effort: {type: boolean, description: Takes a run's `effort`}
     Account:
       type: object
       required: [node, target, source, read_at, windows, raw, error]

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::path::PathBuf;
 
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
@@ -21,6 +21,15 @@ pub struct LocalEdge {
     pub workspace: String,
     /// The console's target, where one is configured.
     pub target: Option<String>,
+    /// Runs may work outside the workspace.
+    #[serde(default)]
+    pub any_folder: bool,
+    /// It has no configuration file, so SIGUSR1 has it listen for other machines.
+    #[serde(default)]
+    pub can_listen: bool,
+    /// Where it does so.
+    #[serde(default)]
+    pub listens_on: Option<String>,
 }
 
 /// Removes the file when dropped.
@@ -35,16 +44,33 @@ impl LocalEdge {
         host.files.lock(&path()?.with_extension("lock"))
     }
 
+    /// Unlike [`LocalEdge::find`], this is not misled by a process that has a dead one's id.
+    pub fn is_up(host: &Host) -> bool {
+        Self::lock(host).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
     pub fn publish(&self, host: &Host, lock: Lock) -> io::Result<Published> {
-        let path = path()?;
-        host.files.write(&path, &(serde_json::to_string_pretty(self)? + "\n"))?;
-        Ok(Published { path, _lock: lock })
+        self.update(host)?;
+        Ok(Published { path: path()?, _lock: lock })
+    }
+
+    /// For the one that is published.
+    pub fn update(&self, host: &Host) -> io::Result<()> {
+        host.files.write(&path()?, &(serde_json::to_string_pretty(self)? + "\n"))
+    }
+
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(kill_process(self.process().ok_or(io::ErrorKind::NotFound)?, signal)?)
+    }
+
+    fn process(&self) -> Option<Pid> {
+        Pid::from_raw(self.pid.try_into().ok()?)
     }
 
     /// The file of one that was killed does not count, since its port may be another program's by now.
     pub fn find(host: &Host) -> Option<Self> {
         let local: Self = serde_json::from_str(&host.files.read(&path().ok()?).ok()?).ok()?;
-        test_kill_process(Pid::from_raw(local.pid.try_into().ok()?)?).is_ok().then_some(local)
+        test_kill_process(local.process()?).is_ok().then_some(local)
     }
 }
 

@@ -109,11 +109,24 @@ pub struct Client {
     host: Host,
     /// The local `iop up`, if the latest request went to it for want of an `IOP_URL`.
     local: RefCell<Option<LocalEdge>>,
+    /// `IOP_URL` and `IOP_TOKEN`.
+    named: (Option<String>, Option<String>),
 }
 
 impl Client {
     pub fn new(host: &Host) -> Self {
-        Self { host: host.clone(), local: RefCell::new(None) }
+        let variable =
+            |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        Self { named: (variable("IOP_URL"), variable("IOP_TOKEN")), ..Self::of_local(host) }
+    }
+
+    /// For the local `iop up`, whatever the environment names.
+    pub fn of_local(host: &Host) -> Self {
+        Self { host: host.clone(), local: RefCell::new(None), named: (None, None) }
+    }
+
+    pub fn has_url(&self) -> bool {
+        self.named.0.is_some()
     }
 
     pub fn local(&self) -> Option<LocalEdge> {
@@ -123,9 +136,7 @@ impl Client {
     /// The URL and the token. They are looked up for each request, since an `iop up` that is started
     /// again may have another port.
     fn locate(&self) -> Result<(String, String), Error> {
-        let variable =
-            |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
-        let (url, token) = (variable("IOP_URL"), variable("IOP_TOKEN"));
+        let (url, token) = self.named.clone();
         // An SDK's base URL ends in `/v1`, and is soon copied here.
         let url = url.map(|url| url.trim_end_matches('/').trim_end_matches("/v1").to_owned());
         let is_meant = |local: &LocalEdge| url.as_ref().is_none_or(|url| *url == local.url);
@@ -143,7 +154,7 @@ impl Client {
                  api-token in its `data_dir`"
                     .to_owned(),
             )),
-            _ => Err(Error::Absent("iop is not up; start `iop up`, or set IOP_URL and IOP_TOKEN".to_owned())),
+            _ => Err(Error::Absent("iop is not up; start `iop up` or `iop up --detach`, or set IOP_URL and IOP_TOKEN".to_owned())),
         }
     }
 

@@ -8,23 +8,33 @@ use serde::de::DeserializeOwned;
 
 use super::{Client, Error, Reply, read, run_path, through_outage};
 use crate::display::Control;
-use crate::domain::bodies::{AddedNode, Decided, Decision, Fleet, NewNode, NewRun, RemovedNode, Runs, Usage};
-use crate::domain::{Run, RunId};
+use crate::domain::bodies::{
+    AddedNode, Conversations, Decided, Decision, Fleet, NewNode, NewRun, RemovedNode, Runs, Usage,
+};
+use crate::domain::{ConversationSummary, Run, RunFilter, RunId};
+use crate::edge::RunsQuery;
 use crate::http::{Method, escape};
+use crate::limits::RUNS_PAGE_MAX;
 
 impl Client {
     pub async fn submit(&self, run: &NewRun, key: &str) -> Result<Reply<Run>, Error> {
         self.post_once("/v1/runs", run, key).await
     }
 
-    pub async fn runs(
-        &self,
-        limit: usize,
-        before: Option<&RunId>,
-        brief: bool,
-    ) -> Result<Reply<Runs>, Error> {
-        let cursor = before.map(|id| format!("&before={}", escape(&id.0))).unwrap_or_default();
-        let path = format!("/v1/runs?limit={limit}{cursor}");
+    pub async fn runs(&self, query: &RunsQuery) -> Result<Reply<Runs>, Error> {
+        let RunsQuery { limit, before, brief, filter } = query.clone();
+        let RunFilter { state, node, target, folder, since, until, words } = filter;
+        let rest = parameters([
+            ("before", before.map(|id| id.0)),
+            ("state", state.map(|state| state.to_string())),
+            ("node", node),
+            ("target", target),
+            ("folder", folder),
+            ("since", since.map(|at| at.to_string())),
+            ("until", until.map(|at| at.to_string())),
+            ("words", words),
+        ]);
+        let path = format!("/v1/runs?limit={limit}{rest}");
         if brief {
             match self.get(&format!("{path}&brief=true")).await {
                 // An edge of the first release refuses the parameter.
@@ -33,6 +43,25 @@ impl Client {
             }
         }
         self.get(&path).await
+    }
+
+    /// The last used first.
+    pub async fn conversations(
+        &self,
+        name: Option<&str>,
+        before: Option<&RunId>,
+    ) -> Result<Reply<Conversations>, Error> {
+        let rest = parameters([("name", name), ("before", before.map(|id| id.0.as_str()))]);
+        self.get(&format!("/v1/conversations?limit={RUNS_PAGE_MAX}{rest}")).await
+    }
+
+    /// An edge of the first release tells of none.
+    pub async fn conversation(&self, name: &str) -> Result<Option<ConversationSummary>, Error> {
+        match self.conversations(Some(name), None).await {
+            Ok(found) => Ok(found.body.conversations.into_iter().find(|it| it.name == name)),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn run(&self, id: &RunId) -> Result<Reply<Run>, Error> {
@@ -70,8 +99,7 @@ impl Client {
         node: Option<&str>,
         refresh: bool,
     ) -> Result<Reply<Usage>, Error> {
-        let filter = |(name, value): (&str, Option<&str>)| Some(format!("&{name}={}", escape(value?)));
-        let filters: String = [("target", target), ("node", node)].into_iter().filter_map(filter).collect();
+        let filters = parameters([("target", target), ("node", node)]);
         self.get(&format!("/v1/usage?refresh={refresh}{filters}")).await
     }
 
@@ -106,6 +134,11 @@ impl Client {
             settled => settled,
         }
     }
+}
+
+/// Those that have a value, each after an `&`.
+fn parameters<const N: usize>(all: [(&str, Option<impl AsRef<str>>); N]) -> String {
+    all.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", escape(value?.as_ref())))).collect()
 }
 
 #[async_trait(?Send)]

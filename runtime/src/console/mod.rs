@@ -38,7 +38,13 @@ pub fn is_on_terminal() -> bool {
 }
 
 /// Returns at `/exit`, or at the end of stdin.
-pub async fn run(host: &Host, edge: &Edge, config: &ConsoleConfig, printer: &Printer) {
+pub async fn run(
+    host: &Host,
+    edge: &Edge,
+    config: &ConsoleConfig,
+    own_node: Option<&str>,
+    printer: &Printer,
+) {
     let mut console = Console {
         host,
         edge,
@@ -46,6 +52,7 @@ pub async fn run(host: &Host, edge: &Edge, config: &ConsoleConfig, printer: &Pri
         input: Input::start(),
         target: config.target.clone(),
         node: None,
+        own_node,
         timeout_sec: config.timeout_sec,
         conversations: BTreeMap::new(),
     };
@@ -80,6 +87,8 @@ struct Console<'a> {
     /// Absent until the first prompt picks one.
     target: Option<String>,
     node: Option<String>,
+    /// The node whose workspace is the folder in which the console was started.
+    own_node: Option<&'a str>,
     timeout_sec: u32,
     /// By `agentic`, since a conversation cannot change that.
     conversations: BTreeMap<bool, String>,
@@ -131,7 +140,7 @@ impl Console<'_> {
             self.conversations.entry(agentic).or_insert_with(fresh).clone()
         });
         let request = Request {
-            node: self.node.clone(),
+            node: self.node.clone().or(self.own_node.filter(|_| agentic).map(str::to_owned)),
             agentic,
             conversation,
             timeout_sec: Some(self.timeout_sec),

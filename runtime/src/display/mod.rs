@@ -14,6 +14,7 @@ pub mod targets;
 pub mod task_progress;
 pub mod task_tables;
 pub mod text;
+pub mod times;
 mod view;
 mod watch;
 
@@ -21,5 +22,5 @@ pub use approvals::{Answers, Keyboard};
 pub use patch::{Lines, PatchPainter};
 pub use printer::{Paint, Printer, Stream};
 pub use table::Table;
-pub use view::{Form, View};
+pub use view::{Form, View, tool_call};
 pub use watch::{Control, Update, Watch, Watched};

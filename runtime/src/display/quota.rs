@@ -1,9 +1,10 @@
 //! What is left of each account, as the console's lines and as the table of `iop status`.
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::text::{self, line};
+use super::times::clock_time;
 use super::{Paint, Table, targets};
 use crate::domain::usage::{AccountUsage, Window};
 
@@ -11,47 +12,64 @@ const BAR_CELLS: usize = 10;
 
 pub fn lines(account: &AccountUsage, now: Timestamp, zone: &TimeZone) -> String {
     let window = |window: &Window| {
-        let resets = words(window).or_else(|| window.resets_at.map(|at| clock_time(at, now, zone)));
-        let resets = resets.map(|when| format!(" (resets {when})")).unwrap_or_default();
+        let resets = reset(window, now, zone).map(|when| format!(" (resets {when})")).unwrap_or_default();
         format!("{}: {}% remaining{resets}", line(&window.label), percent(window))
     };
-    account.windows.iter().map(window).chain(remarks(account, now)).map(|line| line + "\n").collect()
+    account.windows.iter().map(window).chain(remarks(account, now, zone)).map(|line| line + "\n").collect()
 }
 
-pub fn table(accounts: &[AccountUsage], now: Timestamp, paint: Paint) -> String {
+pub fn table(accounts: &[AccountUsage], now: Timestamp, zone: &TimeZone, paint: Paint) -> String {
     if accounts.is_empty() {
         return "No accounts yet. `iop nodes` shows what each node offers.\n".to_owned();
     }
-    let mut table = Table::new(paint, ["NODE", "TARGET", "WINDOW", "LEFT", "RESETS", "AGE"]);
-    let mut below = String::new();
     let is_mock = |account: &AccountUsage| targets::is_mock(&account.target);
     let has_others = !accounts.iter().all(is_mock);
-    for account in accounts.iter().filter(|account| !(has_others && is_mock(account))) {
+    let shown = accounts.iter().filter(|account| !(has_others && is_mock(account)));
+    let (silent, others): (Vec<_>, Vec<_>) = shown.partition(|account| {
+        !account.readable
+            && account.windows.is_empty()
+            && account.spent_until.is_none_or(|until| until <= now)
+    });
+    let mut table = Table::new(paint, ["NODE", "TARGET", "WINDOW", "LEFT", "RESETS", "IN", "AGE"]);
+    let mut below = String::new();
+    for account in &others {
         let (node, target) = (line(&account.node), line(&account.target));
-        let age = account.read_at.map_or("-".to_owned(), |at| text::age(at, now));
-        let mut push = |window: String, left: String, resets: String| {
-            table.push([node.clone(), target.clone(), window, left, resets, age.clone()]);
+        let or_dash = |cell: Option<String>| cell.unwrap_or("-".to_owned());
+        let age = or_dash(account.read_at.map(|at| text::age(at, now)));
+        let mut push = |window: Option<&Window>| {
+            let ahead = window.and_then(|window| window.resets_at).filter(|at| *at > now);
+            table.push([
+                node.clone(),
+                target.clone(),
+                or_dash(window.map(|window| line(&window.label))),
+                window.map_or_else(|| paint.dim("unknown"), |window| bar(window, paint)),
+                or_dash(window.and_then(|window| reset(window, now, zone))),
+                or_dash(ahead.map(|at| text::duration(text::between(now, at)))),
+                age.clone(),
+            ]);
         };
-        for window in &account.windows {
-            let resets = window.resets_at.map(|at| countdown(at, now)).or_else(|| words(window));
-            push(line(&window.label), bar(window, paint), resets.unwrap_or("-".to_owned()));
-        }
+        account.windows.iter().for_each(|window| push(Some(window)));
         if account.windows.is_empty() {
-            push("-".to_owned(), paint.dim("unknown"), "-".to_owned());
+            push(None);
         }
-        let remarks = remarks(account, now).join("\n").replace('\n', "\n  ");
+        let remarks = remarks(account, now, zone).join("\n").replace('\n', "\n  ");
         if !remarks.is_empty() {
             below += &format!("\n{}\n  {remarks}\n", paint.bold(format!("{target} on {node}")));
         }
     }
-    table.render() + &below
+    let names = Vec::from_iter(silent.iter().map(|it| line(&format!("{} on {}", it.target, it.node))));
+    let parts = [
+        (!others.is_empty()).then(|| table.render() + &below),
+        (!names.is_empty()).then(|| format!("No quota to read: {}\n", names.join(", "))),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join("\n")
 }
 
 /// What the windows do not tell.
-fn remarks(account: &AccountUsage, now: Timestamp) -> Vec<String> {
+fn remarks(account: &AccountUsage, now: Timestamp, zone: &TimeZone) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(until) = account.spent_until.filter(|until| *until > now) {
-        remarks.push(format!("Spent: it gets no work for {}", text::duration(text::between(now, until))));
+        remarks.push(format!("Spent: it gets no work until {}", clock_time(until, now, zone)));
     }
     match (&account.error, account.read_at) {
         _ if !account.readable && account.windows.is_empty() => {
@@ -77,8 +95,10 @@ fn remarks(account: &AccountUsage, now: Timestamp) -> Vec<String> {
     remarks
 }
 
-fn words(window: &Window) -> Option<String> {
-    window.resets.as_deref().map(line).filter(|words| !words.is_empty())
+/// In the CLI's own words, where it was read from a screen.
+fn reset(window: &Window, now: Timestamp, zone: &TimeZone) -> Option<String> {
+    let words = window.resets.as_deref().map(line).filter(|words| !words.is_empty());
+    words.or_else(|| window.resets_at.map(|at| clock_time(at, now, zone)))
 }
 
 /// To a tenth, but never rounded to empty or full.
@@ -99,20 +119,10 @@ fn bar(window: &Window, paint: Paint) -> String {
     format!("{bar} {left:>4}%")
 }
 
-fn countdown(at: Timestamp, now: Timestamp) -> String {
-    if at > now { format!("in {}", text::duration(text::between(now, at))) } else { text::ago(at, now) }
-}
-
-/// As the CLIs write it: `10am (Asia/Seoul)`, with the date if it is not within a day.
-fn clock_time(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
-    let local = ZonedDateTime::new(at.checked_add(SignedDuration::from_secs(30)).unwrap_or(at), zone.clone());
-    let date = if (0..24 * 3600).contains(&at.duration_since(now).as_secs()) { "" } else { "%b %-d, " };
-    let time = if local.minute() == 0 { "%-I%P" } else { "%-I:%M%P" };
-    local.strftime(&format!("{date}{time} (%:Q)")).to_string()
-}
-
 #[cfg(test)]
 mod tests {
+    use jiff::SignedDuration;
+
     use super::*;
     use crate::domain::usage::QuotaError;
 
@@ -161,9 +171,11 @@ mod tests {
                 last_quota_error: Some(QuotaError { at: after(-3), message: "quota exceeded".into() }),
                 ..account("cli/gemini", vec![])
             },
+            AccountUsage { readable: false, ..account("cli/cline", vec![]) },
+            AccountUsage { readable: false, ..account("cli/opencode", vec![]) },
         ];
         let seoul = TimeZone::fixed(jiff::tz::offset(9));
         let lines = accounts.each_ref().map(|account| lines(account, now, &seoul)).join("\n");
-        insta::assert_snapshot!(format!("{lines}\n{}", table(&accounts, now, Paint::default())));
+        insta::assert_snapshot!(format!("{lines}\n{}", table(&accounts, now, &seoul, Paint::default())));
     }
 }

@@ -1,59 +1,124 @@
-//! Runs and nodes, as the console and the commands list them.
+//! Runs, conversations and nodes, as the console and the commands list them.
 
 use jiff::Timestamp;
 
 use super::text::{self, line};
-use super::{Paint, Table};
-use crate::domain::{NodeStatus, Rest, Run, State, Target, TokenUsage};
+use super::{Paint, Table, denials, times};
+use crate::domain::{
+    ConversationSummary, Denial, ErrorKind, Failure, NodeStatus, Rest, Run, State, Target, TokenUsage,
+};
 
 pub(super) const PROMPT_COLUMNS_MIN: usize = 12;
 pub(super) const PROMPT_COLUMNS_PIPED: usize = 60;
+const NOTE_COLUMNS_PIPED: usize = 100;
 
 pub fn runs(runs: &[Run], now: Timestamp, paint: Paint, columns: Option<usize>) -> String {
     if runs.is_empty() {
         return "No runs yet.\n".to_owned();
     }
-    let mut table = Table::new(paint, ["RUN", "STATE", "TARGET", "NODE", "CREATED", "TOOK", "PROMPT"]);
+    let mut table =
+        Table::new(paint, ["RUN", "STATE", "TARGET", "NODE", "CREATED", "TOOK", "TOKENS", "NOTE", "PROMPT"]);
     for run in runs {
+        let failure = run.error.as_ref().filter(|error| error.kind != ErrorKind::Cancelled);
+        let waits = run.waiting_for.as_ref().map(|what| format!("waits for {what}"));
         table.push([
-            line(&run.id.0),
+            line(run.shown_id()),
             state(run.state, paint),
-            line(&run.target),
+            line(run.served_by.as_ref().unwrap_or(&run.target)),
             run.node.as_deref().map_or("-".to_owned(), line),
             text::ago(run.created_at, now),
             run.started_at.map_or("-".to_owned(), |start| text::took(start, run.ended_at.unwrap_or(now))),
+            run.usage.map_or("-".to_owned(), token_count),
+            note(waits.or(failure.map(why)), &run.denials, columns),
             text::clip(&run.prompt, columns.unwrap_or(PROMPT_COLUMNS_PIPED)),
         ]);
     }
     if let Some(columns) = columns {
-        let (node, created, took) = (3, 4, 5);
-        table.fit(columns, PROMPT_COLUMNS_MIN, &[took, node, created]);
+        let (node, created, took, tokens) = (3, 4, 5, 6);
+        table.fit(columns, PROMPT_COLUMNS_MIN, &[took, node, tokens, created]);
     }
     table.render()
 }
 
-/// All that is known of one run.
-pub fn run(run: &Run, now: Timestamp, paint: Paint) -> String {
+/// A table's cell for what went wrong or is awaited, and what was denied.
+pub(super) fn note(main: Option<String>, denials: &[Denial], columns: Option<usize>) -> String {
+    let room = columns.map_or(NOTE_COLUMNS_PIPED, |columns| columns * 2 / 5);
+    let count: u64 = denials.iter().map(|denial| u64::from(denial.count)).sum();
+    match (main.as_deref().map(times::localised), denials.first()) {
+        (None, None) => "-".to_owned(),
+        (Some(main), None) => text::clip(&main, room),
+        (None, Some(first)) => {
+            text::clip(&format!("{count} denied: {}", first.command.as_ref().unwrap_or(&first.tool)), room)
+        }
+        (Some(main), Some(_)) => {
+            let denied = format!("; {count} denied");
+            text::clip(&main, room.saturating_sub(denied.len())) + &denied
+        }
+    }
+}
+
+/// It is not safe yet.
+pub(super) fn why(failure: &Failure) -> String {
+    times::localised(&format!("{}: {}", failure.kind, failure.message.trim_end()))
+}
+
+/// All that is known of one run. `tools` and `resume` are safe already.
+pub fn run(run: &Run, tools: &str, resume: Option<String>, now: Timestamp, paint: Paint) -> String {
+    let options = &run.options;
+    let asked =
+        Vec::from_iter([&run.target].into_iter().chain(&options.fallbacks).map(String::as_str)).join(", ");
+    let attached = Vec::from_iter(options.attachments.iter().map(|it| it.name())).join(", ");
+    let short_id = run.short_id.as_ref().map(|short| format!(" ({short})")).unwrap_or_default();
     let mut shown = facts(
         paint,
         [
-            ("run", Some(line(&run.id.0))),
+            ("run", Some(line(&format!("{}{short_id}", run.id)))),
+            ("task", run.task.map(|task| task.to_string())),
             ("state", Some(state(run.state, paint))),
-            ("waiting for", run.waiting_for.as_deref().map(line)),
-            ("target", Some(line(&run.target) + if run.agentic { "" } else { " (chat)" })),
+            ("waiting for", run.waiting_for.as_deref().map(|what| line(&times::localised(what)))),
+            ("target", Some(line(&asked) + if run.agentic { "" } else { " (chat)" })),
+            ("served by", run.served_by.as_deref().filter(|name| *name != asked).map(line)),
+            ("model", options.model.as_deref().map(line)),
+            ("effort", options.effort.as_deref().map(line)),
             ("node", run.node.as_deref().map(line)),
+            ("folder", options.cwd.as_deref().map(text::name)),
+            ("attached", (!attached.is_empty()).then(|| line(&attached))),
             ("conversation", run.conversation.as_deref().map(line)),
+            ("open it with", resume),
             ("created", Some(when(run.created_at, now))),
             ("took", run.started_at.zip(run.ended_at).map(|(start, end)| text::took(start, end))),
             ("tokens", run.usage.map(tokens)),
             ("finish", run.finish.map(|finish| finish.to_string())),
             ("metadata", run.metadata.as_ref().map(|value| line(&value.to_string()))),
-            ("error", run.error.as_ref().map(|error| text::safe(&format!("{}: {error}", error.kind)))),
+            ("error", run.error.as_ref().map(|error| text::safe(&why(error)))),
         ],
     );
     let answer = if run.state == State::Complete { "Answer" } else { "Text so far" };
     shown += &section(paint, "Prompt", &text::safe(&run.prompt));
+    shown += &section(paint, "Tools", tools);
+    shown +=
+        &section(paint, "Denied", &String::from_iter(run.denials.iter().map(|it| denials::line(it) + "\n")));
     shown + &section(paint, answer, &text::safe(&run.text))
+}
+
+pub fn conversations(conversations: &[ConversationSummary], now: Timestamp, paint: Paint) -> String {
+    if conversations.is_empty() {
+        return "No conversations yet. `iop run -c NAME` starts one.\n".to_owned();
+    }
+    let mut table = Table::new(paint, ["NAME", "TARGET", "NODE", "TURNS", "USED", "LAST RUN", "FOLDER"]);
+    for conversation in conversations {
+        let no_folder = if conversation.agentic { "-" } else { "(chat)" };
+        table.push([
+            line(&conversation.name),
+            line(conversation.served_by.as_ref().unwrap_or(&conversation.target)),
+            conversation.node.as_deref().map_or("-".to_owned(), line),
+            conversation.turns.to_string(),
+            text::ago(conversation.last_run_at, now),
+            line(&conversation.last_run.short()),
+            text::name(conversation.cwd.as_deref().unwrap_or(no_folder)),
+        ]);
+    }
+    table.render()
 }
 
 /// A line for each that has a value, which is safe already.
@@ -79,6 +144,16 @@ pub(super) fn when(at: Timestamp, now: Timestamp) -> String {
 pub fn tokens(usage: TokenUsage) -> String {
     let about = if usage.estimated { "~" } else { "" };
     format!("{about}{} in, {about}{} out", usage.input_tokens, usage.output_tokens)
+}
+
+/// In and out together, in few columns.
+pub(super) fn token_count(usage: TokenUsage) -> String {
+    let about = if usage.estimated { "~" } else { "" };
+    match usage.input_tokens.saturating_add(usage.output_tokens) {
+        count @ ..10_000 => format!("{about}{count}"),
+        count @ ..10_000_000 => format!("{about}{}k", count / 1000),
+        count => format!("{about}{}M", count / 1_000_000),
+    }
 }
 
 pub(super) fn state(state: State, paint: Paint) -> String {

@@ -1,7 +1,7 @@
 //! A task as it happens: where it starts, its steps, and what to type once it has ended.
 
-use super::Paint;
 use super::text::{self, clip, line};
+use super::{Paint, times};
 use crate::domain::{CheckResult, DiffStat, Run, Task, TaskPhase, TaskState};
 
 /// Of a failed check's output. `iop show` has all that was kept.
@@ -76,7 +76,7 @@ pub fn ending(task: &Task) -> String {
         TaskState::Failed => {
             let why =
                 task.error.as_ref().map(|error| format!(" ({}): {}", error.kind, error.message.trim_end()));
-            format!("failed{}{kept}", text::safe(&why.unwrap_or_default()))
+            format!("failed{}{kept}", text::safe(&times::localised(&why.unwrap_or_default())))
         }
         TaskState::Cancelled => format!("is cancelled.{kept}"),
         state => format!("is {state}."),

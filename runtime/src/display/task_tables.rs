@@ -5,17 +5,19 @@ use jiff::Timestamp;
 use super::tables::{self, PROMPT_COLUMNS_MIN, PROMPT_COLUMNS_PIPED, facts, section, tokens, when};
 use super::task_progress::{self, account, next_commands, totals};
 use super::text::{self, clip, line, safe};
-use super::{Paint, Table, denials};
+use super::{Paint, Table, denials, times};
 use crate::config::RepositoryConfig;
-use crate::domain::{DiffStat, ErrorKind, Role, Run, Task, TaskMessage, TaskState};
+use crate::domain::{AN_APPROVAL, DiffStat, ErrorKind, Role, Run, Task, TaskMessage, TaskState, TokenUsage};
 
-const NEEDS_COLUMNS: usize = 40;
 const NAME_COLUMNS: usize = 24;
 
+/// What needs the owner comes first, and the totals last. `tasks` are newest first.
 pub fn tasks(tasks: &[Task], now: Timestamp, paint: Paint, columns: Option<usize>) -> String {
-    let header = ["TASK", "STATE", "REPOSITORY", "TARGET", "CHANGE", "CREATED", "NEEDS", "PROMPT"];
+    let mut tasks = Vec::from_iter(tasks);
+    tasks.sort_by_key(|task| group(task));
+    let header = ["TASK", "STATE", "REPOSITORY", "TARGET", "CHANGE", "CREATED", "TOKENS", "NEEDS", "PROMPT"];
     let mut table = Table::new(paint, header);
-    for task in tasks {
+    for task in &tasks {
         table.push([
             task.id.to_string(),
             state(task.state, paint),
@@ -23,28 +25,52 @@ pub fn tasks(tasks: &[Task], now: Timestamp, paint: Paint, columns: Option<usize
             target(task),
             change(task),
             text::ago(task.created_at, now),
-            clip(&needs(task), NEEDS_COLUMNS),
+            tables::token_count(task.usage),
+            tables::note(needs(task), &task.denials, columns),
             clip(&task.prompt, columns.unwrap_or(PROMPT_COLUMNS_PIPED)),
         ]);
     }
     if let Some(columns) = columns {
-        let (repository, target, change, created) = (2, 3, 4, 5);
-        table.fit(columns, 2 * PROMPT_COLUMNS_MIN, &[created, target, repository, change]);
+        let (repository, target, change, created, tokens) = (2, 3, 4, 5, 6);
+        table.fit(columns, 2 * PROMPT_COLUMNS_MIN, &[created, tokens, repository, change, target]);
     }
-    table.render()
+    let counts = tasks
+        .chunk_by(|a, b| group(a) == group(b))
+        .map(|same| format!("{} {}", same.len(), group(same[0]).1));
+    let usage = tasks.iter().fold(TokenUsage::default(), |sum, task| sum.plus(task.usage));
+    let (count, counts) = (text::count(tasks.len(), "task"), Vec::from_iter(counts).join(", "));
+    format!("{}\n{count}: {counts} · tokens: {}\n", table.render(), tokens(usage))
+}
+
+/// Its place in the list, and its word in the totals.
+fn group(task: &Task) -> (u8, String) {
+    let place = match task.state {
+        _ if task.waiting_for.as_deref() == Some(AN_APPROVAL) => {
+            return (0, "waiting for an approval".to_owned());
+        }
+        TaskState::Unchanged => 1,
+        TaskState::Failed => 2,
+        TaskState::Ready => 3,
+        TaskState::Cancelled => 4,
+        TaskState::Running => 5,
+        TaskState::Queued => 6,
+        TaskState::Applied => 7,
+        TaskState::Dropped => 8,
+    };
+    (place, task.state.to_string())
 }
 
 /// What the task waits for, from its owner or from anything else.
-fn needs(task: &Task) -> String {
-    match (task.state, task.error.as_ref().map(|error| error.kind)) {
-        (TaskState::Queued | TaskState::Running, _) => task.waiting_for.clone().unwrap_or("-".to_owned()),
+fn needs(task: &Task) -> Option<String> {
+    Some(match (task.state, &task.error) {
+        (TaskState::Queued | TaskState::Running, _) => return task.waiting_for.clone(),
+        (TaskState::Applied | TaskState::Dropped, _) => return None,
         (TaskState::Ready, _) => "a review".to_owned(),
         (TaskState::Unchanged, _) => "a reply".to_owned(),
-        (TaskState::Failed, Some(ErrorKind::Check)) => "a reply (check)".to_owned(),
-        (TaskState::Failed, Some(kind)) => format!("a retry ({kind})"),
+        (TaskState::Failed, Some(error)) if error.kind == ErrorKind::Check => format!("a reply ({error})"),
+        (TaskState::Failed, Some(error)) => format!("a retry ({})", tables::why(error)),
         (TaskState::Failed | TaskState::Cancelled, _) => "a retry".to_owned(),
-        (TaskState::Applied | TaskState::Dropped, _) => "-".to_owned(),
-    }
+    })
 }
 
 /// The tasks of one `--each`.
@@ -85,18 +111,20 @@ pub fn task(task: &Task, runs: &[Run], now: Timestamp, paint: Paint) -> String {
         [
             ("task", Some(task.id.to_string())),
             ("state", Some(state(task.state, paint))),
-            ("waiting for", task.waiting_for.as_deref().map(line)),
+            ("waiting for", task.waiting_for.as_deref().map(|what| line(&times::localised(what)))),
             ("repository", Some(line(&task.repository_name))),
             ("folder", (!settings.folder.is_empty()).then(|| line(&settings.folder))),
             ("from", Some(task_progress::base(task))),
             ("target", list(&task.targets)),
+            ("model", settings.model.as_deref().map(line)),
+            ("effort", settings.effort.as_deref().map(line)),
             ("setup", settings.setup.as_deref().map(line)),
             ("check", check),
             ("allow", list(&settings.allow)),
             ("conflicts", list(&task.conflicts)),
             ("created", Some(when(task.created_at, now))),
             ("tokens", Some(tokens(task.usage))),
-            ("error", task.error.as_ref().map(|error| safe(format!("{}: {error}", error.kind).trim_end()))),
+            ("error", task.error.as_ref().map(|error| safe(&tables::why(error)))),
         ],
     );
     let failed_check = task.check.as_ref().filter(|check| !check.passed);
@@ -141,7 +169,7 @@ fn runs(task: &Task, runs: &[Run], now: Timestamp, paint: Paint) -> String {
         let kind = run.error.as_ref().map(|error| error.kind).filter(|&kind| kind != ErrorKind::Cancelled);
         table.push([
             (left_out + index + 1).to_string(),
-            line(&run.id.0),
+            line(run.shown_id()),
             tables::state(run.state, paint) + &kind.map(|kind| format!(" ({kind})")).unwrap_or_default(),
             account(run),
             run.started_at.map_or("-".to_owned(), |start| text::took(start, run.ended_at.unwrap_or(now))),

@@ -121,7 +121,7 @@ impl View {
             Body::Delta { text } if self.streams_text => self.stream(&safe(text)),
             Body::Reset if self.streams_text => self.note("the agent starts its answer again"),
             Body::ToolCall { name, input, .. } => {
-                self.note(&clip(&format!("tool {name}: {}", gist(input)), room))
+                self.note(&clip(&format!("tool {}", tool_call(name, input)), room))
             }
             Body::ToolResult { output, failed: true, .. } if output.is_empty() => self.note("tool failed"),
             Body::ToolResult { output, failed: true, .. } => {
@@ -336,9 +336,9 @@ impl Drop for View {
     }
 }
 
-/// The part of a tool's input that tells most, such as its command or its file.
-fn gist(input: &Value) -> String {
+/// Its name and the part of its input that tells most, such as its command or its file. It is not safe yet.
+pub fn tool_call(name: &str, input: &Value) -> String {
     let telling = ["command", "file_path", "filePath", "path", "pattern", "url", "query"];
     let text = telling.iter().find_map(|key| input[key].as_str()).or(input.as_str());
-    text.map_or_else(|| input.to_string(), str::to_owned)
+    text.map_or_else(|| format!("{name}: {input}"), |text| format!("{name}: {text}"))
 }

@@ -13,11 +13,11 @@ use tokio::signal::unix::Signal;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::text::line;
-use super::{Answers, View};
+use super::{Answers, View, times};
 use crate::domain::{Body, Event, Failure, Run, RunId, TaskPhase};
 
 pub const TICK: Duration = Duration::from_millis(100);
-/// How often a run that has not started is asked what it waits for.
+/// How often a run that has done nothing yet is asked what it waits for.
 const QUEUE_POLL: Duration = Duration::from_secs(1);
 
 /// The edge, by its handle or through its API. An error is a message for the user.
@@ -73,6 +73,8 @@ enum Reply {
 #[derive(Default)]
 struct Progress {
     started: bool,
+    /// Until then the run may go back to the queue.
+    has_worked: bool,
     queued_for: Option<String>,
     tool: Option<String>,
     phase: Option<TaskPhase>,
@@ -87,6 +89,8 @@ struct Progress {
 
 impl Progress {
     fn apply(&mut self, body: &Body) {
+        self.has_worked |= body.shows_work();
+        self.queued_for.take_if(|_| matches!(body, Body::Start | Body::Phase { .. }));
         match body {
             Body::Start => self.started = true,
             Body::Phase { phase } => (self.phase, self.tool) = (Some(*phase), None),
@@ -115,7 +119,7 @@ impl Progress {
             _ if self.unreachable => "the edge to come back".to_owned(),
             _ if self.cancelling => "the run to stop; Ctrl-C again leaves it".to_owned(),
             _ if !self.approvals.is_empty() => "an approval".to_owned(),
-            (Some(what), _, _) if !self.started => what.clone(),
+            (Some(what), _, _) if !self.has_worked => times::localised(what),
             (_, Some(tool), _) => format!("the tool {tool}"),
             (_, _, Some(node)) => format!("{worker} on {node}"),
             (_, _, None) => worker.to_owned(),
@@ -197,7 +201,7 @@ impl Watch<'_> {
                         if let Some(now) = now {
                             (progress.queued_for, self.view.node) = (now.waiting_for, now.node);
                         }
-                        if !progress.started {
+                        if !progress.has_worked {
                             calls.push(poll().boxed_local());
                         }
                     }

@@ -1,21 +1,23 @@
 //! The one handle to the edge, which the console and the API share.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
 use super::command::{Accepted, Caller, Command, NodeAnswer, Query, Reply, Stats};
-use super::core::{Submission, UsageQuery};
+use super::core::{LinkId, Submission, UsageQuery};
 use super::driver::{Channels, Message};
 use super::readers::{Changes, Events, TextReader};
-use super::{Refusal, RefusalKind};
+use super::{Refusal, RefusalKind, listener, reachable};
 use crate::config::{EdgeAccess, Secret};
 use crate::domain::usage::AccountUsage;
 use crate::domain::{ConversationSummary, Event, NodeStatus, Request, Run, RunId};
-use crate::host::Host;
+use crate::host::{Host, Listener};
 use crate::limits::RUNS_PAGE_MAX;
 use crate::store::edge::{Abridged, ConversationsQuery, History, RUNS_PAGE_BYTES, RunsQuery, TextSpan};
 
@@ -42,7 +44,11 @@ pub(super) struct Shared {
     pub history: Arc<dyn History>,
     pub address: SocketAddr,
     pub advertised: String,
+    /// What is advertised in its place, once the edge has a second port.
+    pub second_port: OnceLock<String>,
     pub pin: [u8; 32],
+    pub acceptor: TlsAcceptor,
+    pub links: AtomicU64,
 }
 
 impl Edge {
@@ -58,6 +64,24 @@ impl Edge {
     /// Where nodes dial.
     pub fn address(&self) -> SocketAddr {
         self.0.address
+    }
+
+    /// Takes nodes on a second address too, which join strings name from now on.
+    pub async fn listen_also(&self, address: &str) -> std::io::Result<SocketAddr> {
+        let listener = self.0.host.net.listen(address).await?;
+        let address = listener.address();
+        self.0.second_port.get_or_init(|| reachable(address));
+        self.accept_nodes(listener);
+        Ok(address)
+    }
+
+    pub(super) fn accept_nodes(&self, listener: Box<dyn Listener>) {
+        let (acceptor, mailbox) = (self.0.acceptor.clone(), self.0.driver.mailbox.clone());
+        tokio::spawn(listener::accept(listener, acceptor, mailbox, self.clone()));
+    }
+
+    pub(super) fn new_link_id(&self) -> LinkId {
+        LinkId(self.0.links.fetch_add(1, Ordering::Relaxed))
     }
 
     /// The SHA-256 of the edge's certificate.
@@ -232,8 +256,8 @@ impl Edge {
     /// Returns the join string.
     pub async fn add_node(&self, alias: &str) -> Result<String, Refusal> {
         let (alias, token) = (alias.to_owned(), Secret(self.0.host.random.token()));
-        let access =
-            EdgeAccess { address: self.0.advertised.clone(), token: token.clone(), pin: Some(self.0.pin) };
+        let address = self.0.second_port.get().unwrap_or(&self.0.advertised).clone();
+        let access = EdgeAccess { address, token: token.clone(), pin: Some(self.0.pin) };
         self.command(|reply| Command::AddNode { alias, token, reply }).await?;
         Ok(access.join_string())
     }

@@ -18,14 +18,14 @@ use crate::wire::{FromEdge, FromNode};
 /// Returns when the driver has stopped.
 pub async fn accept(mut listener: Box<dyn Listener>, acceptor: TlsAcceptor, mailbox: Mailbox, edge: Edge) {
     let unauthenticated = Unauthenticated::new(listener.descriptors_max());
-    for id in (0..).map(LinkId) {
+    loop {
         let connection = tokio::select! {
             biased;
             () = mailbox.closed() => return,
             connection = listener.accept() => connection,
         };
         let (ticket, acceptor, mailbox) = (unauthenticated.admit(), acceptor.clone(), mailbox.clone());
-        let edge = edge.clone();
+        let (id, edge) = (edge.new_link_id(), edge.clone());
         tokio::spawn(async move {
             // The driver hears of a link's end only if it has heard its hello.
             let mut introduced = false;

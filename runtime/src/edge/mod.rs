@@ -56,16 +56,19 @@ pub async fn start(host: Host, config: &EdgeConfig, shutdown: CancellationToken)
     let listener = listening.map_err(|cause| StartError::Listen { address: config.listen.clone(), cause })?;
 
     let (driver, channels) = Driver::start(host.clone(), config.clone(), store).await?;
-    let (address, mailbox) = (listener.address(), channels.mailbox.clone());
+    let address = listener.address();
     let edge = Edge::new(handle::Shared {
         host,
         driver: channels,
         history,
         address,
         advertised: config.advertise.clone().unwrap_or_else(|| reachable(address)),
+        second_port: Default::default(),
         pin,
+        acceptor,
+        links: Default::default(),
     });
-    tokio::spawn(listener::accept(listener, acceptor, mailbox, edge.clone()));
+    edge.accept_nodes(listener);
     tokio::spawn(driver.run(shutdown));
     Ok(edge)
 }

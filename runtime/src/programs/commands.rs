@@ -1,25 +1,15 @@
-//! The commands that ask the edge one thing, and print its reply.
-
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! What all the commands that talk to an edge share, and those on its nodes.
 
 use futures_util::StreamExt;
-use serde_json::json;
+use futures_util::stream::{self, LocalBoxStream};
 use tokio::signal::unix::Signal;
-use tokio::time::timeout;
 
-use super::{Ending, Program, Stop};
+use super::{Ending, Program, Stop, service};
 use crate::client::{self, Client, Reply};
 use crate::config::EdgeAccess;
 use crate::display::text::{self, line};
 use crate::display::{Form, Paint, Stream, Update, View, quota, tables};
-use crate::domain::{Body, RunId, State};
-use crate::limits::STOP_GRACE;
-
-/// A stream of events does not say when it has caught up, so this much quiet has to.
-const CAUGHT_UP_AFTER: Duration = Duration::from_secs(1);
-/// For an agent that goes on talking while it waits.
-const CATCH_UP_MAX: Duration = Duration::from_secs(10);
+use crate::domain::{Body, Run, RunId};
 
 impl From<client::Error> for Stop {
     fn from(error: client::Error) -> Self {
@@ -37,93 +27,33 @@ pub(super) struct Commands<'a> {
 }
 
 impl Commands<'_> {
-    pub async fn runs(&self, limit: usize, mut before: Option<RunId>) -> Ending {
-        // Only the one that is printed is filled.
-        let (mut rows, mut values) = (Vec::new(), Vec::new());
-        let mut wanted = limit;
-        while wanted > 0 {
-            let page = self.client.runs(wanted, before.as_ref(), !self.json).await?;
-            let Some(last) = page.body.runs.last() else { break };
-            (before, wanted) = (Some(last.id.clone()), wanted.saturating_sub(page.body.runs.len()));
-            if self.json {
-                values.extend(page.json()["runs"].as_array_mut().map(std::mem::take).unwrap_or_default());
-            } else {
-                rows.extend(page.body.runs);
+    /// A run's events do not say who makes them, and until its agent acts the run may still move. So this
+    /// adds the run's `heading` as a note, whenever that is new.
+    pub fn updates_with_heading<'a>(
+        &'a self,
+        id: &'a RunId,
+        heading: impl AsyncFn(&Run) -> Option<String> + 'a,
+    ) -> LocalBoxStream<'a, Result<Vec<Update>, String>> {
+        let is_step = |update: &Update| match update {
+            Update::Event(event) => {
+                matches!(event.body, Body::Start | Body::Phase { .. } | Body::Notice { denial: None, .. })
             }
-        }
-        self.program.printer.out(if self.json {
-            text::json(&json!({"runs": values}))
-        } else {
-            tables::runs(&rows, self.now(), Stream::Out.paint(), Stream::Out.columns())
+            _ => false,
+        };
+        let start = (self.client.updates(id), heading, None);
+        let next = stream::unfold(start, move |(mut updates, heading, mut told)| async move {
+            let mut batch = updates.next().await?;
+            if let Ok(batch) = &mut batch
+                && batch.iter().any(is_step)
+                && let Ok(Reply { body: run, .. }) = self.client.run(id).await
+                && let Some(note) = heading(&run).await.filter(|note| told.as_ref() != Some(note))
+            {
+                told = Some(note.clone());
+                batch.splice(..0, [Update::Node(run.node), Update::Note(note)]);
+            }
+            Some((batch, (updates, heading, told)))
         });
-        Ok(())
-    }
-
-    pub async fn show(&self, id: &RunId) -> Ending {
-        self.print(&self.client.run(id).await?, |run, paint| tables::run(run, self.now(), paint))
-    }
-
-    pub async fn cancel(&self, id: &RunId) -> Ending {
-        let mut reply = self.client.cancel(id).await?;
-        if !reply.body.state.has_ended() {
-            let ended = self.client.ended(id, STOP_GRACE + Duration::from_secs(2));
-            reply = self.waiting("the run to stop", ended).await.unwrap_or(reply);
-        }
-        self.print(&reply, |run, _| {
-            line(&match run.state {
-                State::Cancelled => format!("Run {id} is cancelled."),
-                State::Queued | State::Running => format!("Run {id} stops as soon as its node can be told."),
-                ended => format!("Run {id} had already ended: {ended}."),
-            })
-        })
-    }
-
-    pub async fn approve(&self, id: &RunId, approval: Option<String>, allow: bool) -> Ending {
-        let (approval, what) = match approval {
-            Some(approval) => (approval, String::new()),
-            None => {
-                self.only_open_approval(id).await.map(|(approval, what)| (approval, format!(": {what}")))?
-            }
-        };
-        self.print(&self.client.approve(id, &approval, allow).await?, |_, _| {
-            line(&format!("{} {approval}{what}", if allow { "Allowed" } else { "Denied" }))
-        })
-    }
-
-    /// Its id, and what it asks for.
-    async fn only_open_approval(&self, id: &RunId) -> Result<(String, String), Stop> {
-        let run = self.client.run(id).await?.body;
-        let (mut updates, mut open) = (self.client.updates(id), BTreeMap::new());
-        let mut read = async |open: &mut BTreeMap<_, _>| {
-            while let Ok(Some(batch)) = timeout(CAUGHT_UP_AFTER, updates.next()).await {
-                for update in batch.map_err(Stop::Failed)? {
-                    let Update::Event(event) = update else { continue };
-                    match event.body {
-                        Body::Approval { id, tool, input } => {
-                            open.insert(id, format!("{tool} {input}"));
-                        }
-                        Body::ApprovalResult { id, .. } => {
-                            open.remove(&id);
-                        }
-                        body if body.is_ending() => {
-                            open.clear();
-                            return Ok(());
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            Ok::<_, Stop>(())
-        };
-        if run.state == State::Running {
-            timeout(CATCH_UP_MAX, read(&mut open)).await.unwrap_or(Ok(()))?;
-        }
-        if open.len() > 1 {
-            let list: String =
-                open.iter().map(|(id, what)| format!("\n  {id}  {}", text::clip(what, 100))).collect();
-            return Err(Stop::Usage(format!("run {id} has several open approvals; name one:{list}")));
-        }
-        open.pop_first().ok_or_else(|| Stop::Failed(format!("run {id} has no open approval")))
+        next.boxed_local()
     }
 
     pub async fn nodes(&self) -> Ending {
@@ -135,11 +65,22 @@ impl Commands<'_> {
     pub async fn status(&self, target: Option<String>, node: Option<String>, refresh: bool) -> Ending {
         let usage = self.client.usage(target.as_deref(), node.as_deref(), refresh);
         self.print(&self.waiting("the quota", usage).await?, |reply, paint| {
-            quota::table(&reply.usage, self.now(), paint)
+            quota::table(&reply.usage, self.now(), &jiff::tz::TimeZone::system(), paint)
         })
     }
 
-    pub async fn add_node(&self, alias: &str) -> Ending {
+    pub async fn add_node(&self, alias: &str, listen: bool) -> Ending {
+        let mut view = View::new(&self.program.printer, Form::Progress);
+        self.find_edge(&mut view).await?;
+        let closed = self.client.local().filter(|local| local.can_listen && local.listens_on.is_none());
+        if let Some(local) = &closed {
+            let why = "Only this machine can reach iop now. Another needs a port that is open to your network.\n\
+                       That port uses TLS, and takes only nodes that you have added.";
+            if listen || view.confirm(why, "Open it?").await == Some(true) {
+                let address = service::listen_for_others(&self.program.host, local).await?;
+                view.note(&line(&format!("iop listens for nodes on {address} from now on")));
+            }
+        }
         let reply = self.client.add_node(alias).await?;
         let join = &reply.body.join;
         if !self.json {
@@ -149,10 +90,14 @@ impl Commands<'_> {
         let command = shlex::try_join(["iop-node", "--join", join]).unwrap_or_default();
         self.print(&reply, |_, _| line(&command))?;
         if join.parse::<EdgeAccess>().is_ok_and(|edge| edge.is_on_loopback()) {
-            self.program.warn(
-                "that address is on loopback; for another machine, set `listen: 0.0.0.0:7700` in the edge's \
-                 file, which `iop init` writes and `iop up --config` reads",
-            );
+            self.program.warn(&match closed {
+                Some(_) => format!(
+                    "that address is on loopback, so only this machine can join; for another, type \
+                     `iop remove-node {alias}` and then `iop add-node {alias} --listen`"
+                ),
+                None => "that address is on loopback; for another machine, set `listen: 0.0.0.0:7700` in the edge's \
+                         file, and restart the edge".to_owned(),
+            });
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Ending, Program, Stop};
+use super::{Ending, Program, Stop, service};
 use crate::adapter::declared_targets;
 use crate::config::{self, Config, EdgeConfig, Secret};
 use crate::display::{Stream, text};
@@ -48,8 +48,13 @@ pub(super) fn init(program: &Program, folder: &Path) -> Ending {
         )));
     }
     let token = program.host.random.token();
+    let history = service::data_dir().ok().filter(|folder| folder.join("edge.db").exists());
     for (path, (_, starter)) in paths.iter().zip(STARTERS) {
-        let written = program.host.files.write(path, &starter.replace(Secret::PLACEHOLDER, &token));
+        let mut text = starter.replace(Secret::PLACEHOLDER, &token);
+        if let Some(folder) = &history {
+            text = take_over(&text, folder, service::saved_address(&program.host));
+        }
+        let written = program.host.files.write(path, &text);
         written.map_err(|error| Stop::Failed(format!("cannot write {}: {error}", path.display())))?;
     }
     let [edge, node] =
@@ -60,5 +65,24 @@ pub(super) fn init(program: &Program, folder: &Path) -> Ending {
          Then start both in one:\n  iop up --config {edge}\n\
          or each by itself:\n  iop-edge --config {edge}\n  iop-node --config {node}\n"
     )));
+    if let Some(folder) = history {
+        let said = format!(
+            "Their data is that of `iop up`, in {}, so your runs and tasks are still there.\n",
+            folder.display()
+        );
+        program.printer.out(text::safe(&said));
+    }
     Ok(())
+}
+
+/// Points a starter file at the data of a plain `iop up`, and at the port that its added nodes dial.
+fn take_over(starter: &str, data_dir: &Path, listen: Option<String>) -> String {
+    let quoted = |path: &Path| serde_json::Value::from(path.to_string_lossy()).to_string();
+    let mut text = starter.to_owned();
+    if let Some((address, (_, port))) = listen.as_ref().and_then(|it| Some((it, it.rsplit_once(':')?))) {
+        text = text.replace("listen: 127.0.0.1:7700", &format!("listen: {address}"));
+        text = text.replace("edge: 127.0.0.1:7700", &format!("edge: 127.0.0.1:{port}"));
+    }
+    text.replace("data_dir: data/edge", &format!("data_dir: {}", quoted(data_dir)))
+        .replace("data_dir: data/node", &format!("data_dir: {}", quoted(&data_dir.join("node"))))
 }

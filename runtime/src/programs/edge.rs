@@ -36,7 +36,7 @@ async fn serve(program: &Program, arguments: Arguments) -> Ending {
         config.api.token.is_none().then(|| ("token", config.data_dir.join(TOKEN_FILE).display().to_string()));
     let facts = [("nodes dial", server.edge.address().to_string()), ("API", server.url.clone())];
     print_banner(program, console.is_some(), facts.into_iter().chain(token));
-    let ending = server.run_until_stopped(program, console, &mut signals).await;
+    let ending = server.run_until_stopped(program, console, None, &mut signals).await;
     server.stop().await;
     ending
 }

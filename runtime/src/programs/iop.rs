@@ -7,14 +7,16 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use super::commands::Commands;
+use super::runs::run_id;
 use super::tasks::task_id;
-use super::{Ending, Format, Program, Stop, config_files, doctor, run, tasks, up};
+use super::{Ending, Format, Program, Stop, config_files, doctor, run, runs, service, systemd, tasks, up};
 use crate::client::Client;
 use crate::domain::{RunId, TaskId};
 
 const AFTER_HELP: &str = "\
-Start with `iop up` in a project's folder; then `iop task \"add a test\"` or `iop run hello` works in another terminal.
-IOP_URL and IOP_TOKEN name another edge.
+Start with `iop task \"add a test\"` in a git repository, which also starts iop in the background.
+A target is an agent, such as claude. A node is a machine on which agents work. The edge hands out the work and keeps
+the results; IOP_URL and IOP_TOKEN name one on another machine.
 Exit codes: 0 done, 1 failed, 2 wrong usage or config, 130 cancelled.";
 
 /// Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
@@ -27,11 +29,20 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start an edge and a local node, with a console
+    /// Start iop: with a console in this folder, or with --detach in the background for all folders
     Up(up::Arguments),
+    /// Stop the iop that is up on this machine
+    Down {
+        /// Do not ask, even if work is running
+        #[arg(short, long, alias = "force")]
+        yes: bool,
+    },
+    /// Have systemd keep iop running
+    #[command(subcommand)]
+    Service(systemd::Action),
     /// Hand over work on this repository, and get back a checked change
     Task(tasks::start::Arguments),
-    /// List the tasks that are not applied or dropped, with what each needs
+    /// List the tasks that are not applied or dropped, first those that need you
     Tasks {
         /// List those too
         #[arg(long)]
@@ -64,17 +75,10 @@ enum Command {
     },
     /// Send one prompt, and print the answer
     Run(run::Arguments),
-    /// List the latest runs
-    Runs {
-        /// How many to list
-        #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
-        limit: usize,
-        /// List those older than this run
-        #[arg(long, value_name = "RUN", value_parser = run_id)]
-        before: Option<RunId>,
-        #[command(flatten)]
-        format: Format,
-    },
+    /// List the latest runs, or search them
+    Runs(runs::Arguments),
+    /// List the conversations that `iop run -c NAME` can go on with
+    Conversations(Format),
     /// Show one task or run
     Show {
         #[arg(value_name = "TASK|RUN", value_parser = subject)]
@@ -104,13 +108,13 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// List the nodes, their builds and their targets
+    /// List the machines and their agents
     Nodes(Format),
     /// Show what is left of each subscription, and when it resets
     Status {
-        /// Only the accounts that offer this target
+        /// Only this agent
         target: Option<String>,
-        /// Only the accounts on this node
+        /// Only this machine, by its name in `iop nodes`
         #[arg(long)]
         node: Option<String>,
         /// Ask again even where the reading is under a minute old
@@ -121,11 +125,15 @@ enum Command {
     },
     /// Print the command with which another machine joins
     AddNode {
+        /// Your name for that machine, such as laptop
         alias: String,
+        /// Open a port for other machines without asking, if iop has none
+        #[arg(long)]
+        listen: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Revoke the token of an added node, and disconnect it
+    /// Disconnect a machine that was added, and keep it from joining again
     RemoveNode {
         alias: String,
         #[command(flatten)]
@@ -133,7 +141,7 @@ enum Command {
     },
     /// Examine the agents installed here, without a model request
     Doctor(Format),
-    /// Check an edge's or a node's configuration
+    /// Check a configuration file
     Check { file: PathBuf },
     /// Write a starter edge.yaml and node.yaml
     Init {
@@ -156,17 +164,10 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     found.map_err(|_| "`iop tasks` and `iop runs` list the ids")
 }
 
-fn run_id(text: &str) -> Result<RunId, &'static str> {
-    Some(text.trim())
-        .filter(|id| !id.is_empty())
-        .map(|id| RunId(id.to_owned()))
-        .ok_or("`iop runs` lists the ids")
-}
-
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     super::execute(async |program| {
-        let is_server = matches!(command, Command::Up(_));
+        let is_server = matches!(&command, Command::Up(arguments) if !arguments.detach);
         match dispatch(program, command).await {
             ending @ Err(Stop::Cancelled(_)) => ending,
             ending if is_server => ending,
@@ -179,8 +180,11 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
     let with = |Format { json }| Commands { program, client: Client::new(&program.host), json };
     match command {
         Command::Up(arguments) => up::up(program, arguments).await,
+        Command::Down { yes } => service::down(program, yes).await,
+        Command::Service(action) => systemd::act(program, action),
         Command::Run(arguments) => with(arguments.format).run(arguments).await,
-        Command::Runs { limit, before, format } => with(format).runs(limit, before).await,
+        Command::Runs(arguments) => with(arguments.format).runs(arguments).await,
+        Command::Conversations(format) => with(format).conversations().await,
         Command::Task(arguments) => with(arguments.format).task(arguments).await,
         Command::Tasks { all, format } => with(format).tasks(all).await,
         Command::Diff(arguments) => with(arguments.format).diff(arguments).await,
@@ -204,7 +208,7 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         },
         Command::Nodes(format) => with(format).nodes().await,
         Command::Status { target, node, refresh, format } => with(format).status(target, node, refresh).await,
-        Command::AddNode { alias, format } => with(format).add_node(&alias).await,
+        Command::AddNode { alias, listen, format } => with(format).add_node(&alias, listen).await,
         Command::RemoveNode { alias, format } => with(format).remove_node(&alias).await,
         Command::Doctor(format) => doctor::doctor(program, format.json).await,
         Command::Check { file } => config_files::check(program, &file),

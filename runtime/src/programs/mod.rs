@@ -1,5 +1,9 @@
 //! The three programs: their arguments, logs, signals and exit codes.
-#![allow(clippy::disallowed_methods, reason = "the command-line programs are not simulated")]
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the command-line programs are not simulated"
+)]
 
 pub mod edge;
 pub mod iop;
@@ -9,9 +13,13 @@ mod commands;
 mod config_files;
 mod doctor;
 mod logs;
+mod options;
 mod prompt;
 mod run;
+mod runs;
 mod server;
+mod service;
+mod systemd;
 mod target;
 mod tasks;
 mod up;
@@ -20,6 +28,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::{self, Checked};
@@ -131,22 +140,41 @@ fn interrupts() -> Result<Signal, Stop> {
     signal(SignalKind::interrupt()).map_err(Stop::failed)
 }
 
-/// SIGTERM and SIGINT, which no longer end the process once this exists.
+/// SIGTERM, SIGINT and SIGHUP, which no longer end the process once this exists.
 struct Signals {
     terminate: Signal,
     interrupt: Signal,
+    /// Absent under `nohup`, whose point is that the program goes on.
+    hangup: Option<Signal>,
 }
 
 impl Signals {
     fn catch() -> Result<Self, Stop> {
         let catch = |kind| signal(kind).map_err(Stop::failed);
-        Ok(Self { terminate: catch(SignalKind::terminate())?, interrupt: catch(SignalKind::interrupt())? })
+        let hangup = (!ignores_hangups()).then(|| catch(SignalKind::hangup())).transpose()?;
+        Ok(Self {
+            terminate: catch(SignalKind::terminate())?,
+            interrupt: catch(SignalKind::interrupt())?,
+            hangup,
+        })
     }
 
-    async fn either(&mut self) {
+    /// A console on a terminal takes Ctrl-C for itself.
+    async fn stop_requested(&mut self, counts_interrupt: bool) {
         tokio::select! {
             _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+            _ = self.interrupt.recv(), if counts_interrupt => {}
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => {}
         }
+    }
+}
+
+fn ignores_hangups() -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
+    #[allow(unsafe_code)]
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

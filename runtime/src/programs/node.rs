@@ -47,7 +47,7 @@ async fn serve(program: &Program, arguments: Arguments) -> Ending {
     let (shutdown, printer) = (CancellationToken::new(), program.printer.clone());
     let stop = shutdown.clone();
     tokio::spawn(async move {
-        signals.either().await;
+        signals.stop_requested(true).await;
         stop.cancel();
     });
     node::run(program.host.clone(), config, move |it| report(&printer, &it), shutdown)

@@ -1,6 +1,6 @@
 //! `iop run`, and `iop show --follow`, which is its second half.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 
 use super::commands::Commands;
+use super::options::{self, AgentOptions};
 use super::{Ending, Format, Stop, absolute_folder, interrupts};
-use crate::client::{Reply, through_outage};
-use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, text};
+use crate::client::{self, Reply, through_outage};
+use crate::display::{Control, Form, Keyboard, Stream, View, Watch, Watched, text, times};
 use crate::domain::bodies::NewRun;
-use crate::domain::{Approvals, ErrorKind, Run, RunId};
+use crate::domain::{Approvals, ConversationSummary, ErrorKind, Run, RunId, TargetName};
 use crate::limits::TIMEOUT_SEC_MAX;
 
 /// After a Ctrl-C during a submit, for the run's id and its cancel.
@@ -22,10 +23,11 @@ const LAST_REPLY_WAIT: Duration = Duration::from_secs(4);
 pub struct Arguments {
     /// The prompt. Absent: read from stdin. A last word `-` adds stdin to it
     prompt: Vec<String>,
-    /// Such as cli/claude, or claude alone [default: the first agent on offer]
-    #[arg(short, long, env = "IOP_TARGET")]
+    /// The agent, such as claude. With claude,codex the second works while the first cannot [default: IOP_TARGET, or
+    /// the first agent on offer]
+    #[arg(short, long)]
     target: Option<String>,
-    /// Run it on this node only
+    /// The machine to run it on, by its name in `iop nodes`
     #[arg(long)]
     node: Option<String>,
     /// A chat turn: no tools, files or project context
@@ -34,25 +36,31 @@ pub struct Arguments {
     /// A system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
-    /// Start this conversation, or go on with it
+    /// Start this conversation, or go on with it, with the agent and in the folder that it has
     #[arg(short, long, value_name = "NAME")]
     conversation: Option<String>,
-    /// The folder to work in, inside the node's workspace [default: this one, with a local `iop up`]
+    /// The folder to work in [default: this one; on another machine, that node's workspace]
     #[arg(long, value_name = "FOLDER", conflicts_with = "chat")]
     cwd: Option<PathBuf>,
     /// The time limit, from the run's start [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=i64::from(TIMEOUT_SEC_MAX)))]
     timeout: Option<u32>,
+    /// How long it may wait to start, for room, a machine or quota, such as 8h [default: the time limit]
+    #[arg(long, value_name = "DURATION", value_parser = options::wait_sec)]
+    wait: Option<u32>,
+    #[command(flatten)]
+    agent: AgentOptions,
     /// A command that the agent may run, with any further arguments, and chained to nothing. Repeatable
     #[arg(long, value_name = "COMMAND", conflicts_with = "chat")]
     allow: Vec<String>,
-    /// What else the agent may do: edits, ask or allow [default: the profile's]
+    /// What else the agent may do: edits (edit files in the folder), ask (you decide each time) or allow (anything)
+    /// [default: edits, unless configured]
     #[arg(long, value_name = "MODE", conflicts_with = "chat")]
     approvals: Option<Approvals>,
     /// Print the run's id, and do not wait
     #[arg(long)]
     detach: bool,
-    /// An idempotency key: the same command with the same key gives the same run
+    /// Makes the command safe to repeat: with the same key it gives the same run
     #[arg(long)]
     key: Option<String>,
     #[command(flatten)]
@@ -97,35 +105,92 @@ impl Commands<'_> {
     }
 
     async fn request(&self, arguments: &Arguments, prompt: String, view: &mut View) -> Result<NewRun, Stop> {
+        let attachments = arguments.agent.attachments()?;
         self.find_edge(view).await?;
-        let (named, node) = (arguments.target.clone(), arguments.node.as_deref());
-        let target = self.target_or_default(named, node, !arguments.chat, view).await?;
-        let local = self.client.local();
-        let is_here =
-            local.is_some_and(|local| arguments.node.as_ref().is_none_or(|node| *node == local.node));
+        let known = self.known_conversation(arguments.conversation.as_deref(), view).await?;
+        let agentic = !arguments.chat && known.as_ref().is_none_or(|known| known.agentic);
+        let local = self.client.local().map(|local| local.node);
+        let home = known.as_ref().and_then(|known| known.node.as_ref());
+        let is_here = local.is_some()
+            && arguments.node.as_ref().or(home).is_none_or(|node| Some(node) == local.as_ref());
+        // A folder of this machine means nothing on another.
+        let node = arguments.node.clone().or(local.filter(|_| is_here && agentic && known.is_none()));
         let cwd = match &arguments.cwd {
-            _ if arguments.chat => None,
+            _ if !agentic => None,
+            None if known.is_some() => None,
             cwd if is_here => Some(absolute_folder(cwd.as_deref())?),
             cwd => cwd.as_ref().map(|cwd| cwd.display().to_string()),
         };
+        let named = arguments.target.clone().or(known.as_ref().map(|known| known.target.clone()));
+        let mut targets = self.targets_or_default(named, node.as_deref(), agentic, view).await?;
         Ok(NewRun {
-            target,
+            target: targets.remove(0),
+            fallbacks: (!targets.is_empty()).then_some(targets),
             prompt,
-            node: arguments.node.clone(),
-            agentic: Some(!arguments.chat),
+            node,
+            agentic: Some(agentic),
             system: arguments.system.clone(),
-            conversation: arguments.conversation.clone(),
+            conversation: known.map(|known| known.name).or(arguments.conversation.clone()),
             cwd,
             timeout_sec: arguments.timeout,
+            wait_sec: arguments.wait,
             metadata: None,
             allow: (!arguments.allow.is_empty()).then(|| arguments.allow.clone()),
             approvals: arguments.approvals,
-            fallbacks: None,
-            wait_sec: None,
-            model: None,
-            effort: None,
-            attachments: None,
+            model: arguments.agent.model.clone(),
+            effort: arguments.agent.effort.clone(),
+            attachments: (!attachments.is_empty()).then_some(attachments),
         })
+    }
+
+    /// `name` may also be the id of one of its runs.
+    async fn known_conversation(
+        &self,
+        name: Option<&str>,
+        view: &mut View,
+    ) -> Result<Option<ConversationSummary>, Stop> {
+        let Some(name) = name else { return Ok(None) };
+        let (known, id) = (self.client.conversation(name).await?, RunId(name.to_owned()));
+        if known.is_some() || id.short_digits().is_none() && uuid::Uuid::try_parse(name).is_err() {
+            return Ok(known);
+        }
+        let run = match self.client.run(&id).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            run => run?.body,
+        };
+        if let Some(name) = &run.conversation
+            && let Some(known) = self.client.conversation(name).await?
+        {
+            view.note(&text::line(&format!("going on with `{name}`, the conversation of run {id}")));
+            return Ok(Some(known));
+        }
+        Err(Stop::Usage(match run.task {
+            Some(task) => format!("{id} is a run of task {task}; go on with `iop reply {task}`"),
+            None => format!(
+                "{id} is a run that kept no conversation, so it cannot go on; start one with `-c NAME`"
+            ),
+        }))
+    }
+
+    /// Nothing where the run works in this very folder, or in none.
+    async fn place_of(&self, run: &Run) -> Option<String> {
+        let (node, cwd) = (run.node.as_ref()?, run.options.cwd.as_deref());
+        let is_local = self.client.local().is_some_and(|local| local.node == *node);
+        let is_here = is_local && cwd == absolute_folder(None).ok().as_deref();
+        if is_here
+            || !run.agentic
+            || run.task.is_some()
+            || !TargetName::has_adapter(run.served_by.as_ref()?, "cli")
+        {
+            return None;
+        }
+        let fleet = self.client.nodes().await.ok()?.body;
+        let workspace = fleet.nodes.into_iter().find(|it| it.alias == *node).and_then(|it| it.workspace);
+        let folder = match (workspace, cwd) {
+            (Some(workspace), Some(cwd)) => Path::new(&workspace).join(cwd).display().to_string(),
+            (workspace, cwd) => cwd.map(str::to_owned).or(workspace).unwrap_or("the workspace".to_owned()),
+        };
+        Some(text::name(&format!("working in {folder} on {node}")))
     }
 
     /// A Ctrl-C while the request is on its way still cancels the run, if the edge says which it is.
@@ -138,7 +203,7 @@ impl Commands<'_> {
     ) -> Result<Reply<Run>, Stop> {
         let mut submit = pin!(self.client.submit(request, key));
         tokio::select! {
-            reply = view.during("the edge", &mut submit) => return Ok(reply?),
+            reply = view.during("the edge", &mut submit) => return reply.map_err(|error| self.refused(request, error)),
             _ = interrupts.recv() => {}
         }
         view.interrupted();
@@ -150,6 +215,15 @@ impl Commands<'_> {
             Ok(Some(())) => "the run was cancelled".to_owned(),
             _ => "the edge may have the run; `iop runs` shows whether it does".to_owned(),
         }))
+    }
+
+    fn refused(&self, request: &NewRun, error: client::Error) -> Stop {
+        if error.is_not_found() && self.client.local().is_some_and(|local| Some(local.node) == request.node) {
+            let advice =
+                "a run stays on the machine where it is typed; `--node ALIAS` or `iop task` reaches another";
+            return Stop::Failed(format!("{error}\n({advice})"));
+        }
+        error.into()
     }
 
     /// The inner result is the run's own. The outer one fails where its ending was not seen.
@@ -170,8 +244,9 @@ impl Commands<'_> {
             cancels,
             patience: None,
         };
-        let id = &run.id;
-        match watch.follow(run, self.client.updates(id)).await {
+        let (id, updates) =
+            (&run.id, self.updates_with_heading(&run.id, async |run| self.place_of(run).await));
+        match watch.follow(run, updates).await {
             Watched::Complete | Watched::Unread => Ok(Ok(())),
             Watched::Failed(failure) if failure.kind == ErrorKind::Cancelled => {
                 Ok(Err(Stop::Cancelled(failure.message)))
@@ -179,12 +254,17 @@ impl Commands<'_> {
             Watched::Failed(failure)
                 if failure.kind == ErrorKind::Invalid && cancels && self.is_elsewhere() =>
             {
-                let advice = "`iop run` works where it is typed: change folder, give `--cwd`, or make this the workspace";
+                let advice = "`iop run` works where it is typed: change folder, give `--cwd`, or use `iop up --detach`, which serves every folder";
                 Ok(Err(Stop::Failed(format!("{failure}\n({advice})"))))
             }
             Watched::Failed(failure) => {
-                let message = failure.message.trim_end();
-                Ok(Err(Stop::Failed(format!("{message}\n({}; `iop show {id}` has the run)", failure.kind))))
+                let (message, kind) = (times::localised(failure.message.trim_end()), failure.kind);
+                let could_wait = kind == ErrorKind::Quota && run.options.wait_sec.is_none();
+                let advice = if could_wait { "; with `--wait 8h`, a run waits for the reset" } else { "" };
+                Ok(Err(Stop::Failed(format!(
+                    "{message}\n({kind}; `iop show {}` has the run{advice})",
+                    run.shown_id()
+                ))))
             }
             Watched::Left { cancelled: true } => {
                 Err(Stop::Cancelled(format!("run {id} stops as soon as its node can be told")))
@@ -199,7 +279,7 @@ impl Commands<'_> {
     /// Whether this program's folder is outside the workspace of the local `iop up`.
     fn is_elsewhere(&self) -> bool {
         let both = self.client.local().zip(std::env::current_dir().ok());
-        both.is_some_and(|(local, folder)| !folder.starts_with(local.workspace))
+        both.is_some_and(|(local, folder)| !local.any_folder && !folder.starts_with(local.workspace))
     }
 }
 

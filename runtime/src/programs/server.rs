@@ -93,23 +93,23 @@ impl Server {
         Ok(Self { edge, url, token, api, shutdown })
     }
 
-    /// Returns at a signal, or when the console ends.
+    /// Returns at a signal, or when the console ends. With `own_node`, its agents work only there.
     pub async fn run_until_stopped(
         &self,
         program: &Program,
         console: Option<&ConsoleConfig>,
+        own_node: Option<&str>,
         signals: &mut Signals,
     ) -> Ending {
         let stop_requested = async {
-            let Some(config) = console else { return signals.either().await };
+            let Some(config) = console else { return signals.stop_requested(true).await };
             let console = async {
-                console::run(&program.host, &self.edge, config, &program.printer).await;
+                console::run(&program.host, &self.edge, config, own_node, &program.printer).await;
                 program.printer.flush().await.ok();
             };
             tokio::select! {
                 () = console => {}
-                _ = signals.terminate.recv() => {}
-                _ = signals.interrupt.recv(), if !console::is_on_terminal() => {}
+                () = signals.stop_requested(!console::is_on_terminal()) => {}
             }
         };
         tokio::select! {

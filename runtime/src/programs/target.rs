@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Stop;
 use super::commands::Commands;
-use crate::client::{START_WAIT, persist, through_outage};
+use super::{Stop, service};
+use crate::client::{self, START_WAIT, persist, through_outage};
 use crate::display::{View, targets};
+use crate::edge::RunsQuery;
 
 /// How long a fleet that offers nothing yet is waited for.
 const FIRST_TARGET_WAIT: Duration = Duration::from_secs(60);
@@ -15,22 +16,44 @@ const FLEET_POLL: Duration = Duration::from_millis(200);
 impl Commands<'_> {
     /// Makes the cheapest request, which also tells whether the edge is the local one.
     pub async fn find_edge(&self, view: &mut View) -> Result<(), Stop> {
-        view.during("the edge", persist(START_WAIT, async || self.client.runs(0, None, false).await)).await?;
-        Ok(())
+        Ok(self.reach_edge(view).await?)
     }
 
-    /// For once the edge has been found.
-    pub async fn target_or_default(
+    /// Likewise, and starts the service if nothing is up and no other edge is named.
+    pub async fn find_or_start_edge(&self, view: &mut View) -> Result<(), Stop> {
+        match self.reach_edge(view).await {
+            Err(client::Error::Absent(_)) if !self.client.has_url() => {
+                view.during("iop to start", service::start(&self.program.host, None)).await?;
+                view.note("iop was not up, so it now runs in the background; `iop down` stops it");
+                self.find_edge(view).await
+            }
+            reached => Ok(reached?),
+        }
+    }
+
+    async fn reach_edge(&self, view: &mut View) -> Result<(), client::Error> {
+        let ask = async || self.client.runs(&RunsQuery::default()).await.map(drop);
+        view.during("the edge", persist(START_WAIT, ask)).await
+    }
+
+    /// At least one, in order of preference. For once the edge has been found.
+    pub async fn targets_or_default(
         &self,
         named: Option<String>,
         node: Option<&str>,
         agentic: bool,
         view: &mut View,
-    ) -> Result<String, Stop> {
-        match named.or_else(|| self.client.local()?.target) {
-            Some(target) => Ok(target),
-            None => view.during("a node to come online", self.default_target(node, agentic)).await,
-        }
+    ) -> Result<Vec<String>, Stop> {
+        let from_environment = || std::env::var("IOP_TARGET").ok().filter(|name| !name.is_empty());
+        let Some(named) = named.or_else(from_environment).or_else(|| self.client.local()?.target) else {
+            return Ok(vec![view.during("a node to come online", self.default_target(node, agentic)).await?]);
+        };
+        let names =
+            Vec::from_iter(named.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned));
+        // A profile's own name may have a comma.
+        let is_one = names.is_empty()
+            || named.contains(',') && self.check_targets(std::slice::from_ref(&named), node).await.is_ok();
+        Ok(if is_one { vec![named] } else { names })
     }
 
     async fn default_target(&self, node: Option<&str>, agentic: bool) -> Result<String, Stop> {

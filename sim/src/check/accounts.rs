@@ -5,8 +5,8 @@ use std::time::Duration;
 use iop::domain::{ErrorKind, News, NodeState};
 
 use super::evidence::{Attempt, Evidence, FaultWindow, Moment, RunHistory};
-use super::{Finding, require};
-use crate::plan::{Place, PlannedRun, Trouble};
+use super::{Finding, health, require};
+use crate::plan::{Place, PlannedRun, Target, Trouble};
 
 /// A CLI gives its reset in whole seconds.
 const RESET_ROUNDING: Duration = Duration::from_secs(1);
@@ -17,6 +17,22 @@ pub fn goes_where_it_was_sent(evidence: &Evidence, run: &RunHistory) -> Finding 
         let on_node = run.planned.node.is_none_or(|node| process.place.node() == Some(node));
         let fits = on_node && run.planned.target.includes(process.profile);
         require!(Routing, fits, "ran on {} of {}", process.profile.name(), process.place);
+    }
+    Ok(())
+}
+
+pub fn keeps_to_its_first_target(evidence: &Evidence, run: &RunHistory) -> Finding {
+    let Target::Either(first, second) = run.planned.target else { return Ok(()) };
+    for attempt in run.attempts.iter().filter(|attempt| attempt.profile == second) {
+        let mut preferred = evidence.plan.accounts(&run.planned).filter(|account| account.1 == first);
+        let had_to = !preferred.any(|account| health::is_sound(evidence, account, attempt.stored));
+        require!(
+            CarriesOn,
+            had_to,
+            "went to {}, though nothing was wrong with {}",
+            second.name(),
+            first.name()
+        );
     }
     Ok(())
 }

@@ -90,7 +90,9 @@ impl<'a> Case<'a> {
     fn ran_out_of_time(&self) -> bool {
         // A queued run's clock starts before its commit, and after a restart it goes by the wall.
         let jumped = self.evidence.clock_jumped(Place::Edge, self.ended) && self.running().is_none();
-        jumped || self.time_taken() + self.evidence.plan.tick >= self.run.request.time_limit()
+        let request = &self.run.request;
+        let limit = if self.running().is_some() { request.time_limit() } else { request.wait_limit() };
+        jumped || self.time_taken() + self.evidence.plan.tick >= limit
     }
 
     /// Whose clock the time limit goes by, and since when.
@@ -112,7 +114,7 @@ impl<'a> Case<'a> {
 
     fn asked(&self) -> Duration {
         match self.run.task {
-            Some(_) => self.run.stored().at.saturating_sub(self.evidence.commit_time_max()),
+            Some(_) => self.run.made_at(self.evidence),
             None => self.run.first(|step| matches!(step, Step::Asked)).at,
         }
     }

@@ -120,7 +120,12 @@ pub fn transfer_time(evidence: &Evidence, run: &RunHistory) -> Duration {
         Trouble::Throttle(rate) => Some(rate as f64),
         _ => None,
     });
-    let ahead = if size(run) > 0 { sizes().sum() } else { sizes().sum::<usize>().min(BYTES_A_TICK) };
+    // All of a node's artifacts wait in one line.
+    let ahead = if size(run) > 0 || run.task.is_some() {
+        sizes().sum()
+    } else {
+        sizes().sum::<usize>().min(BYTES_A_TICK)
+    };
     let throttled = rates.map(|rate| Duration::from_secs_f64(ahead as f64 / rate)).max().unwrap_or_default();
     evidence.plan.tick * (sizes().max().unwrap_or(0) / BYTES_A_TICK) as u32 + throttled
 }

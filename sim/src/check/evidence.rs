@@ -185,11 +185,7 @@ impl<'a> Evidence<'a> {
         assert_eq!(number, self.runs.len(), "a task's runs are numbered as they are stored");
         let task =
             self.trace.task_runs.values().find(|run| run.number == number).expect("it has a number").task;
-        let profile = Profile::all().into_iter().find(|profile| profile.target() == request.target);
-        let planned = PlannedRun {
-            target: profile.map_or(Target::Pool, Target::One),
-            ..self.plan.tasks[task].run.clone()
-        };
+        let planned = PlannedRun { target: Target::of(request), ..self.plan.tasks[task].run.clone() };
         self.runs
             .push(RunHistory { task: Some(task), ..RunHistory::new(number, planned, None, request.clone()) });
     }
@@ -376,6 +372,11 @@ impl<'a> RunHistory<'a> {
 
     pub fn stored(&self) -> Moment {
         self.first(|step| matches!(step, Step::Stored(_)))
+    }
+
+    /// The earliest that the edge can have accepted it, if it is a task's.
+    pub fn made_at(&self, evidence: &Evidence) -> Duration {
+        self.stored().at.saturating_sub(evidence.commit_time_max())
     }
 
     pub fn pruned(&self) -> Moment {

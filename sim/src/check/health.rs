@@ -101,15 +101,19 @@ fn fresh_starts(evidence: &Evidence, node: usize, profile: Profile) -> Vec<Durat
 
 /// Whether the run could surely have gone to an account with which nothing has ever been wrong.
 fn has_sound_account(evidence: &Evidence, run: &RunHistory, moment: Moment) -> bool {
-    let is_sound = |(node, profile): (usize, Profile)| {
-        let has_failed = attempts_on(evidence, node, profile).any(|(run, attempt)| {
-            run.is_forgotten || attempt.closed.at <= moment.at && run.failure_of(attempt).is_some()
-        });
-        let had_trouble = evidence.windows_before(node, moment).any(|window| {
-            matches!(window.trouble, Trouble::Flawed(_) | Trouble::Kill | Trouble::SpentQuota(_))
-        });
-        !has_failed && !had_trouble && !evidence.may_be_offline(node, moment.at, moment.at)
-    };
     let is_cancelled = run.first(|step| matches!(step, Step::CancelStored)) < moment;
-    run.planned.conversation.is_none() && !is_cancelled && evidence.plan.accounts(&run.planned).any(is_sound)
+    run.planned.conversation.is_none()
+        && !is_cancelled
+        && evidence.plan.accounts(&run.planned).any(|account| is_sound(evidence, account, moment))
+}
+
+pub fn is_sound(evidence: &Evidence, (node, profile): (usize, Profile), moment: Moment) -> bool {
+    let has_failed = attempts_on(evidence, node, profile).any(|(run, attempt)| {
+        run.is_forgotten || attempt.closed.at <= moment.at && run.failure_of(attempt).is_some()
+    });
+    let had_trouble = evidence
+        .windows_before(node, moment)
+        .any(|window| matches!(window.trouble, Trouble::Flawed(_) | Trouble::Kill | Trouble::SpentQuota(_)));
+    let is_reserved = evidence.plan.nodes[node].is_below_reserve();
+    !has_failed && !had_trouble && !is_reserved && !evidence.may_be_offline(node, moment.at, moment.at)
 }

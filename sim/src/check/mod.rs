@@ -48,6 +48,7 @@ pub enum Promise {
     OneRunAtATime,
     ReadyMeansChecked,
     TaskEnds,
+    CarriesOn,
 }
 
 impl fmt::Display for Promise {
@@ -77,6 +78,7 @@ impl fmt::Display for Promise {
             Self::OneRunAtATime => "one run at a time",
             Self::ReadyMeansChecked => "ready means checked",
             Self::TaskEnds => "a task ends",
+            Self::CarriesOn => "a task carries on",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -144,11 +146,14 @@ const RULES_OF_A_RUN: &[RuleOfRun] = &[
     agents::a_conversation_takes_turns,
     agents::an_approval_has_one_answer,
     accounts::goes_where_it_was_sent,
+    accounts::keeps_to_its_first_target,
     accounts::avoids_a_spent_account,
     accounts::ends_with_its_guest,
     health::moves_if_it_never_started,
     tasks::work::last_checkpoint_precedes_the_ending,
     tasks::work::a_long_turn_has_checkpoints,
+    tasks::nights::leaves_the_reserve,
+    tasks::nights::waits_only_while_it_must,
 ];
 
 /// These hold whether or not the run is forgotten.
@@ -171,6 +176,9 @@ const RULES_OF_A_TASK: &[fn(&Evidence, &TaskHistory) -> Finding] = &[
     tasks::order::its_runs_take_turns,
     tasks::checks::ready_means_checked,
     tasks::course::its_runs_are_bounded,
+    tasks::course::it_carries_on,
+    tasks::course::it_backs_off,
+    tasks::nights::it_ends_ready,
     tasks::course::it_ends,
     tasks::course::a_reply_begins_one_run,
 ];
@@ -191,6 +199,7 @@ const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
     tasks::records::the_feed_tells_only_of_what_is_stored,
     tasks::work::git_is_used_rightly,
     tasks::order::a_checkout_has_one_user,
+    tasks::nights::tasks_wake_one_by_one,
 ];
 
 /// The broken promises, in the order of their numbers.

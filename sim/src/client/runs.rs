@@ -53,6 +53,7 @@ impl Clients {
     async fn submit(&self, number: usize) -> Option<RunId> {
         let (asked, keyed) = (self.plan.request(number), self.plan.runs[number].keyed_requests > 0);
         let mut body = json!({
+            "fallbacks": asked.fallbacks, "wait_sec": asked.wait_sec,
             "target": asked.target, "prompt": asked.prompt, "node": asked.node,
             "conversation": asked.conversation, "timeout_sec": asked.timeout_sec,
         });

@@ -38,7 +38,7 @@ impl Clients {
             repository: format!("{:032}", planned.repository).try_into().expect("32 digits"),
             repository_name: "project".to_owned(),
             base,
-            targets: vec![planned.run.target.name()],
+            targets: planned.run.target.names(),
             settings: self.plan.task_settings(number),
         });
         loop {
@@ -86,7 +86,7 @@ impl Clients {
             (reply.rebase, artifacts) = (Some(parcel.named), parcel.artifacts);
         }
         if let Act::Reply(Some(target)) = act {
-            reply.targets.push(target.name());
+            reply.targets = target.names();
         }
         let (route, body) = match (act, &task.change) {
             (Act::Reply(_) | Act::Rebase { .. }, _) => ("reply", json!(reply)),

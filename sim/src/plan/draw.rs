@@ -11,12 +11,17 @@ use jiff::SignedDuration;
 
 use super::{
     ApiKind, Fault, Flaw, Node, Place, Plan, PlannedRun, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
-    draw_tasks,
+    draw_night, draw_tasks,
 };
 use crate::dice::Dice;
 
+const NIGHT_EVERY: u64 = 40;
+
 impl Plan {
     pub fn from_seed(seed: u64) -> Self {
+        if seed % NIGHT_EVERY == NIGHT_EVERY - 1 {
+            return draw_night::plan(seed);
+        }
         let dice = &mut Dice::new(seed, "plan");
         let span = dice.millis(3_000..=25_000);
         let nodes = fleet(dice);
@@ -31,6 +36,7 @@ impl Plan {
             feed_readers: (0..dice.count(0..=2)).map(|_| feed_reader(dice, span)).collect(),
             tasks: Vec::new(),
             faults: Vec::new(),
+            is_night: false,
             nodes,
         };
         let task_dice = &mut Dice::new(seed, "tasks");
@@ -69,6 +75,7 @@ fn fleet(dice: &mut Dice) -> Vec<Node> {
         max_runs: dice.pick(&[1, 3, 8, 8]),
         max_idle: dice.pick(&[1, 4]),
         idle_timeout: Duration::from_secs(dice.pick(&[2, 600])),
+        reserve_percent: None,
         script: Script {
             start_delay_ms: dice.pick(&[0, 0, 150]),
             ignore_signals: dice.chance(0.2),
@@ -134,6 +141,10 @@ fn planned(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Pl
     if api == ApiKind::Runs && dice.chance(habits.hurry) {
         planned.time_limit = Duration::from_secs(dice.pick(&[1, 2, 3]));
     }
+    if api == ApiKind::Runs && !converses && dice.chance(0.3) {
+        planned.target = with_fallback(dice, target, &nodes[node].profiles);
+        planned.wait = dice.pick(&[None, Some(2), Some(45), Some(45)]).map(Duration::from_secs);
+    }
     let hesitation = dice.pick(&[200, 4500]);
     PlannedRun {
         node: (api == ApiKind::Runs && !converses && dice.chance(0.2)).then_some(node),
@@ -150,6 +161,17 @@ fn planned(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Pl
         readers: (0..dice.pick(&[0, 0, 1, 2])).map(|_| reader(dice)).collect(),
         answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=hesitation), dice.chance(0.6))).collect(),
         ..planned
+    }
+}
+
+/// Adds one of the node's other pooled profiles, if there is one.
+pub(super) fn with_fallback(dice: &mut Dice, target: Target, offered: &[Profile]) -> Target {
+    let others = Vec::from_iter(offered.iter().copied().filter(|it| it.is_pooled() && !target.includes(*it)));
+    match target {
+        Target::One(first) if first.is_pooled() && !others.is_empty() => {
+            Target::Either(first, dice.pick(&others))
+        }
+        _ => target,
     }
 }
 

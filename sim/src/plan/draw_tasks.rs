@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::draw::with_fallback;
 use super::{
     Act, Edits, Fault, Node, Plan, PlannedRun, PlannedTask, Profile, Quirk, Target, Verdict, When, Work,
 };
@@ -52,6 +53,9 @@ fn task(dice: &mut Dice, accounts: &[(usize, Profile)], habits: &Habits, span: D
     use Verdict::*;
     let (node, profile) = dice.pick(accounts);
     let target = if profile.is_pooled() && dice.chance(0.5) { Target::Pool } else { Target::One(profile) };
+    let offered =
+        Vec::from_iter(accounts.iter().filter(|account| account.0 == node).map(|account| account.1));
+    let target = if dice.chance(0.6) { with_fallback(dice, target, &offered) } else { target };
     let work = match dice.count(0..=9) {
         _ if dice.chance(habits.hang) => Work::Endless,
         0 if profile.agent().is_some() => Work::Command,
@@ -61,6 +65,7 @@ fn task(dice: &mut Dice, accounts: &[(usize, Profile)], habits: &Habits, span: D
     let mut task = PlannedTask::new(dice.millis(0..=span.as_millis() as u64), target, work);
     task.run.node = (accounts.len() == 1 || dice.chance(0.15)).then_some(node);
     task.run.keyed_requests = dice.pick(&[1, 1, 2]);
+    task.run.wait = Some(Duration::from_secs(dice.pick(&[0, 7, 20, 20, 60])));
     task.repository = dice.count(0..=habits.repositories - 1);
     task.has_large_draft = dice.chance(habits.large);
     task.has_drafts = task.has_large_draft || dice.chance(0.4);

@@ -240,6 +240,8 @@ pub struct Node {
     pub max_runs: u32,
     pub max_idle: u32,
     pub idle_timeout: Duration,
+    /// That of each of its [pooled](Profile::is_pooled) profiles.
+    pub reserve_percent: Option<u32>,
     /// How its CLIs behave while nothing is wrong with them.
     pub script: Script,
 }
@@ -252,13 +254,23 @@ impl Node {
             max_runs,
             max_idle,
             idle_timeout,
+            reserve_percent: None,
             script: Script::default(),
         }
+    }
+
+    /// Whether its accounts have no more than their reserves left, which holds for a whole plan.
+    pub fn is_below_reserve(&self) -> bool {
+        self.reserve_percent
+            .zip(self.script.session_used)
+            .is_some_and(|(reserve, used)| reserve + u32::from(used) > 100)
     }
 
     pub fn setup(&self) -> NodeSetup {
         let mut adapters = Adapters::default();
         self.profiles.iter().for_each(|profile| profile.add_to(&mut adapters));
+        let pooled = adapters.cli.iter_mut().filter(|profile| profile.serves.is_some());
+        pooled.for_each(|profile| profile.reserve_percent = self.reserve_percent);
         NodeSetup {
             max_runs: self.max_runs,
             adapters: Some(adapters),

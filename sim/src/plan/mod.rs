@@ -3,6 +3,7 @@
 //! A plan is plain data. [`Plan::from_seed`] draws one, and a scenario writes one by hand.
 
 mod draw;
+mod draw_night;
 mod draw_tasks;
 mod fault;
 mod fleet;
@@ -37,6 +38,8 @@ pub struct Plan {
     /// Clients of the feed. A `cursor` of 0 is its oldest change, and that of [`Reader::NOW`] its end.
     pub feed_readers: Vec<Reader>,
     pub faults: Vec<Fault>,
+    /// Every task can be done, and only quotas, machines and the edge fail.
+    pub is_night: bool,
 }
 
 impl Plan {
@@ -54,6 +57,7 @@ impl Plan {
             probes: Vec::new(),
             feed_readers: vec![Reader::default()],
             faults: Vec::new(),
+            is_night: false,
         }
     }
 
@@ -84,12 +88,16 @@ impl Plan {
         let prompt = format!("{} 안녕 {}", PlannedRun::word(number), markers.concat());
         let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(planned.time_limit);
         let guest = planned.guest_stays.map(|_| PlannedRun::guest(number));
+        let mut targets = planned.target.names();
+        let plain = Request::new(targets.remove(0), prompt.trim_end());
         Request {
+            fallbacks: targets,
+            wait_sec: planned.wait.map(|wait| wait.as_secs() as u32),
             node: planned.node.map(|node| Place::Node(node).to_string()).or(guest),
             agentic: !planned.chat,
             conversation: planned.conversation.map(|conversation| format!("talk-{conversation}")),
             timeout_sec: (!planned.api.is_compatible()).then_some(time_limit.as_secs() as u32),
-            ..Request::new(planned.target.name(), prompt.trim_end())
+            ..plain
         }
     }
 

@@ -16,6 +16,8 @@ pub struct PlannedRun {
     pub chat: bool,
     pub conversation: Option<usize>,
     pub time_limit: Duration,
+    /// How long it may be queued, where that is not its time limit. A task always has this.
+    pub wait: Option<Duration>,
     /// How many requests carry its idempotency key at once. With none, the client never asks again
     /// unless it knows that nothing was accepted.
     pub keyed_requests: usize,
@@ -31,6 +33,8 @@ pub struct PlannedRun {
 pub enum Target {
     One(Profile),
     Pool,
+    /// In order of preference. Both are [pooled](Profile::is_pooled).
+    Either(Profile, Profile),
 }
 
 /// The route by which a client asks.
@@ -83,6 +87,7 @@ impl PlannedRun {
             chat: false,
             conversation: None,
             time_limit: Duration::from_secs(if work == Work::Endless { 1000 } else { 60 }),
+            wait: None,
             keyed_requests: 1,
             cancel_after: None,
             readers: Vec::new(),
@@ -112,23 +117,35 @@ impl PlannedRun {
 }
 
 impl Target {
-    pub fn name(self) -> String {
+    /// At least one.
+    pub fn names(self) -> Vec<String> {
         match self {
-            Self::One(profile) => profile.target(),
-            Self::Pool => Profile::POOL.to_owned(),
+            Self::One(profile) => vec![profile.target()],
+            Self::Pool => vec![Profile::POOL.to_owned()],
+            Self::Either(first, second) => vec![first.target(), second.target()],
+        }
+    }
+
+    pub fn of(request: &iop::domain::Request) -> Self {
+        let named = |name: &String| Profile::all().into_iter().find(|profile| profile.target() == *name);
+        match Vec::from_iter(request.targets().filter_map(named))[..] {
+            [] => Self::Pool,
+            [only] => Self::One(only),
+            [first, second, ..] => Self::Either(first, second),
         }
     }
 
     pub fn includes(self, profile: Profile) -> bool {
-        self == Self::One(profile) || self == Self::Pool && profile.is_pooled()
+        match self {
+            Self::One(only) => profile == only,
+            Self::Pool => profile.is_pooled(),
+            Self::Either(first, second) => [first, second].contains(&profile),
+        }
     }
 
     /// Whether every profile behind this target passes.
     pub fn is(self, test: impl Fn(Profile) -> bool) -> bool {
-        match self {
-            Self::One(profile) => test(profile),
-            Self::Pool => Profile::all().into_iter().filter(|profile| profile.is_pooled()).all(test),
-        }
+        Profile::all().into_iter().filter(|profile| self.includes(*profile)).all(test)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use iop::domain::TaskSettings;
+use iop::limits::RUNS_IN_A_ROW_MAX;
 
 use super::{Place, Plan, PlannedRun, Quirk, Target, Work};
 
@@ -84,7 +85,7 @@ impl PlannedTask {
 
     pub fn new(at: Duration, target: Target, work: Work) -> Self {
         Self {
-            run: PlannedRun::new(at, target, work),
+            run: PlannedRun { wait: Some(Duration::from_secs(60)), ..PlannedRun::new(at, target, work) },
             repository: 0,
             has_drafts: false,
             has_large_draft: false,
@@ -114,6 +115,10 @@ impl PlannedTask {
 
     pub fn reply(number: usize, act: usize) -> String {
         format!("{} [[pace 0.2]]{}", Self::key(number, act), Self::SHORT_ANSWER)
+    }
+
+    pub fn wait(&self) -> Duration {
+        self.run.wait.unwrap_or_default()
     }
 
     pub fn is_large(&self) -> bool {
@@ -147,14 +152,17 @@ impl Plan {
             rounds: task.rounds,
             node: task.run.node.map(|node| Place::Node(node).to_string()),
             timeout_sec: Some(time_limit.as_secs() as u32),
+            wait_sec: task.wait().as_secs() as u32,
             fresh: task.fresh,
             ..TaskSettings::default()
         }
     }
 
-    /// What the longest task may take, if each run that its owner asks for uses up its time limit.
+    /// What the longest task may take, if it uses up its wait, and each of its runs its time limit.
     pub fn task_time_max(&self) -> Duration {
-        let time = |task: &PlannedTask| task.run.time_limit * task.rounds * (1 + task.acts.len() as u32);
+        let time = |task: &PlannedTask| {
+            (task.wait() + task.run.time_limit * RUNS_IN_A_ROW_MAX) * (1 + task.acts.len() as u32)
+        };
         self.tasks.iter().map(time).max().unwrap_or_default()
     }
 }

@@ -42,6 +42,11 @@ impl PlacedTask<'_> {
         self.with(|task| task.check = Some(check))
     }
 
+    /// Too short a wait for any back-off, so that it does not carry on.
+    pub fn without_waiting(self) -> Self {
+        self.with(|task| task.run.wait = Some(seconds(2.0)))
+    }
+
     /// From the act before.
     pub fn after(self, time: f64, act: Act) -> Self {
         self.with(|task| task.acts.push((When::After(seconds(time)), act)))

@@ -14,12 +14,13 @@ use crate::plan::Place::{Edge, Node};
 use crate::plan::Profile::{self, Headless, Mock, Once};
 use crate::plan::Trouble::*;
 use crate::plan::Work::{self, *};
-use crate::plan::{Edits, Seam, Target, Verdict};
+use crate::plan::{Edits, PlannedRun, Seam, Target, Verdict};
 
 /// A turn that takes four seconds, and one that takes eighty.
 const SLOW: Work = Paced(Duration::from_secs(1));
 const LONG: Work = Paced(Duration::from_secs(20));
 const CLAUDE: Profile = Headless(Claude);
+const CODEX: Profile = Headless(Codex);
 
 scenarios! {
     fn every_kind_of_profile_mends_what_its_check_finds(scenario) {
@@ -51,21 +52,55 @@ scenarios! {
 
     fn a_node_that_dies_mid_turn_delivers_its_checkout_first(scenario) {
         scenario.node([CLAUDE]);
-        scenario.task(2.0, CLAUDE, SLOW).ends_with([Fails(Interrupted), Files(1), Late(0)]);
+        scenario.task(2.0, CLAUDE, SLOW).ends_with([State(Ready), Runs(2), Files(4), Late(0)]);
         scenario.during(1.9..5.0, Node(0), Crash(Seam::AfterPrompt));
         scenario.task(4.0, CLAUDE, Quick).ends_with([State(Ready), Files(3)]);
         scenario.passes_through("checkout recovered");
     }
 
+    fn a_task_whose_quota_runs_out_goes_on_with_its_next_target(scenario) {
+        scenario.node([CLAUDE]);
+        scenario.node([CODEX]);
+        let task = scenario.task(3.0, Target::Either(CLAUDE, CODEX), Command);
+        task.ends_with([State(Ready), Runs(2), Nodes(vec![0, 1]), Files(5)]);
+        scenario.during(5.0..50.0, Node(0), SpentQuota(CLAUDE));
+    }
+
+    fn tasks_wait_for_a_reset_through_a_restart_and_resume_their_sessions(scenario) {
+        scenario.plan.is_night = true;
+        scenario.node([CLAUDE]);
+        scenario.task(3.0, CLAUDE, Command).ends_with([State(Ready), Runs(2)]);
+        scenario.task(10.0, CLAUDE, Quick).ends_with([State(Ready), Runs(1)]);
+        scenario.during(5.0..40.0, Node(0), SpentQuota(CLAUDE));
+        scenario.during(20.0..22.0, Edge, Crash(Seam::Anywhere));
+        scenario.passes_through("quota read for a task");
+        scenario.passes_through("task's session resumed");
+    }
+
+    fn a_reserve_holds_back_tasks_and_no_other_run(scenario) {
+        let node = scenario.node([CLAUDE]);
+        (node.reserve_percent, node.script.session_used) = (Some(20), Some(90));
+        scenario.node([CODEX]);
+        scenario.task(3.0, Target::Either(CLAUDE, CODEX), Quick).ends_with([State(Ready), Nodes(vec![1])]);
+        scenario.at(6.0, Target::Either(CLAUDE, CODEX), Quick).runs_on(0).completes();
+    }
+
+    fn a_run_that_may_wait_outlasts_the_quota_that_refused_it(scenario) {
+        scenario.node([CLAUDE]);
+        let short = |run: &mut PlannedRun| (run.time_limit, run.wait) = (seconds(5.0), Some(seconds(60.0)));
+        scenario.at(3.0, CLAUDE, Quick).with(short).completes();
+        scenario.during(1.0..30.0, Node(0), SpentQuota(CLAUDE));
+    }
+
     fn a_node_that_dies_in_a_check_delivers_no_litter(scenario) {
         scenario.node([Once]);
-        scenario.task(2.0, Once, Quick).checked_by(Verdict::Passes).ends_with([Fails(Interrupted), Files(3)]);
+        scenario.task(2.0, Once, Quick).checked_by(Verdict::Passes).without_waiting().ends_with([Fails(Interrupted), Files(3)]);
         scenario.during(1.9..5.0, Node(0), Crash(Seam::InScript));
     }
 
     fn a_node_that_stops_out_of_the_edges_reach_delivers_at_its_next_start(scenario) {
         scenario.node([CLAUDE]);
-        scenario.task(2.0, CLAUDE, SLOW).ends_with([Fails(Interrupted), Files(2)]);
+        scenario.task(2.0, CLAUDE, SLOW).without_waiting().ends_with([Fails(Interrupted), Files(2)]);
         scenario.during(3.5..14.0, Node(0), Partition);
         scenario.during(4.0..15.0, Node(0), Restart);
     }
@@ -74,7 +109,7 @@ scenarios! {
         scenario.plan.lost_after = seconds(3.0);
         scenario.node([CLAUDE]);
         scenario.node([Once]);
-        let task = scenario.task(2.0, CLAUDE, SLOW).once_closed(Reply(Some(Target::One(Once))));
+        let task = scenario.task(2.0, CLAUDE, SLOW).without_waiting().once_closed(Reply(Some(Target::One(Once))));
         task.ends_with([State(Ready), Nodes(vec![0, 1]), Files(3), Late(1)]);
         scenario.during(4.0..20.0, Node(0), Crash(Seam::Anywhere));
     }
@@ -82,7 +117,7 @@ scenarios! {
     fn a_machine_that_is_lost_costs_only_the_work_since_its_checkpoint(scenario) {
         scenario.node([CLAUDE]);
         let task = scenario.task(2.0, CLAUDE, LONG).with(|task| task.run.time_limit = seconds(120.0));
-        task.ends_with([Fails(Interrupted), Files(1)]);
+        task.without_waiting().ends_with([Fails(Interrupted), Files(1)]);
         scenario.during(70.0..71.0, Node(0), EmptyStore);
         scenario.passes_through("checkpoint in mid-turn");
     }

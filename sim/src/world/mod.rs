@@ -26,6 +26,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::mpsc;
 
+pub use self::machine::EPOCH;
+
 use self::incarnation::Incarnation;
 use self::machine::{Machine, Surroundings};
 use self::network::{Fate, Network};

@@ -145,7 +145,7 @@ fn a_task_outlives_the_node_that_joined_to_do_it() {
 #[test]
 fn the_work_of_a_node_that_was_given_up_is_kept_aside_and_can_be_read() {
     let mut project = Project::on(Project::setup().edge("lost_after_sec: 1"));
-    project.iop(&["task", "--detach", "--node", NODE, "do: echo late > b; gate g"]).success();
+    project.iop(&["task", "--detach", "--wait", "0", "do: echo late > b; gate g"]).success();
     project.reach("g");
     project.fleet.node().kill();
     assert_failed(&project.ended("1"), "interrupted");

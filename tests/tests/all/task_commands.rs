@@ -132,7 +132,7 @@ fn wrong_usage_starts_nothing() {
     let project = Project::new();
     let refused: [(&[&str], i32, &str); 10] = [
         (&["task", ""], 2, "the prompt is empty"),
-        (&["task", "-t", "agent,rival", "x"], 2, "--each"),
+        (&["task", "--wait", "soon", "x"], 2, "such as 90s"),
         (&["task", "--each", "x"], 2, "needs the targets"),
         (&["task", "--each", "-t", "agent,rivel", "x"], 1, "no target `rivel`; known targets: cli/agent"),
         (&["task", "--node", "nobody", "x"], 1, "no node `nobody`"),
@@ -182,7 +182,7 @@ fn cancel_keeps_the_work_and_retry_and_drop_take_several_tasks() {
     follower.wait().failure(130);
     assert_failed(&project.task(&["--timeout", "1", "do: gate g; touch b"]), "timeout");
     assert_failed(&project.task(&["--setup", "ls $HOME/g.open", "do: touch c"]), "setup");
-    assert_contains(project.iop(&["tasks"]).success(), "a retry (setup)");
+    assert_contains(project.iop(&["tasks"]).success(), "a retry (setup: ");
 
     project.iop(&["drop", "2"]).success();
     project.open("g");

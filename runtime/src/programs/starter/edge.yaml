@@ -2,7 +2,7 @@
 listen: 127.0.0.1:7700        # nodes dial this; 0.0.0.0:7700 lets other machines in
 data_dir: data/edge           # relative paths start at this file
 api:
-  listen: 127.0.0.1:7701      # its token is made at first start, in data/edge/api-token
+  listen: 127.0.0.1:7701      # its token is made at first start, in api-token in data_dir
 console:
   timeout_sec: 1800
   # target: cli/claude        # absent: the first agent on offer
@@ -13,6 +13,7 @@ nodes:
     max_runs: 8               # more wait in a queue
     runtime:
       workspace_root: work    # where agents work: on the node, from its data_dir, or a full path
+      # any_folder: true      # they may also work in any folder where `iop run` is typed
 
     # With no `adapters`, the node offers the mock and the agents on its PATH.
     # adapters:

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use futures_util::stream::LocalBoxStream;
-use futures_util::{StreamExt, TryStreamExt};
 use tokio::signal::unix::Signal;
 
 use crate::client::{Reply, through_outage};
 use crate::display::{
-    Answers, Form, Keyboard, Stream, Update, View, Watch, Watched, task_progress, task_tables, text,
+    Answers, Form, Keyboard, Stream, View, Watch, Watched, task_progress, task_tables, text, times,
 };
-use crate::domain::{Body, Event, RunId, Task, TaskId, TaskState};
+use crate::domain::{Run, Task, TaskId, TaskState};
 use crate::programs::commands::Commands;
 use crate::programs::{Ending, Stop, interrupts};
 
@@ -128,9 +126,11 @@ impl Commands<'_> {
                     cancels: false,
                     patience: None,
                 };
-                match watch.follow(&found, self.updates_with_account(run, shown)).await {
+                let heading = async |run: &Run| Some(format!("run {shown}: {}", task_progress::account(run)));
+                let watched = watch.follow(&found, self.updates_with_heading(run, heading)).await;
+                match watched {
                     Watched::Lost(why) => return Err(lost(why)),
-                    Watched::Failed(why) => failure = Some(text::line(&why.message)),
+                    Watched::Failed(why) => failure = Some(text::line(&times::localised(&why.message))),
                     Watched::Unread => return Ok(self.client.task(id).await?),
                     Watched::Complete | Watched::Left { .. } | Watched::Overdue => {}
                 }
@@ -145,36 +145,6 @@ impl Commands<'_> {
             }
             runs = now.body.runs;
         }
-    }
-
-    /// A run's events do not say who makes them, and until its agent acts the run may still move.
-    fn updates_with_account<'a>(
-        &'a self,
-        id: &'a RunId,
-        number: usize,
-    ) -> LocalBoxStream<'a, Result<Vec<Update>, String>> {
-        let told = std::rc::Rc::new(std::cell::RefCell::new(String::new()));
-        let add_account = move |mut batch: Vec<Update>| {
-            let told = told.clone();
-            async move {
-                let is_step = |it: &Update| {
-                    matches!(it, Update::Event(Event { body: Body::Start | Body::Phase { .. }, .. }))
-                };
-                if batch.iter().any(is_step)
-                    && let Ok(Reply { body: run, .. }) = self.client.run(id).await
-                {
-                    let account = task_progress::account(&run);
-                    if told.replace(account.clone()) != account {
-                        batch.splice(
-                            ..0,
-                            [Update::Node(run.node), Update::Note(format!("run {number}: {account}"))],
-                        );
-                    }
-                }
-                Ok(batch)
-            }
-        };
-        self.client.updates(id).and_then(add_account).boxed_local()
     }
 
     /// Tells how the task has ended, and what to type next.

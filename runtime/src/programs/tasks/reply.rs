@@ -14,16 +14,16 @@ pub struct Arguments {
     task: TaskId,
     /// What to do next. Absent: read from stdin, unless with --rebase. A last word `-` adds stdin to it
     prompt: Vec<String>,
-    /// Go on with another target
-    #[arg(short, long)]
-    target: Option<String>,
+    /// Go on with another agent, or with several in order of preference
+    #[arg(short, long = "target", value_name = "TARGET", value_delimiter = ',')]
+    targets: Vec<String>,
     /// First move the change onto your files as they are now; the agent settles any conflict
     #[arg(long)]
     rebase: bool,
     /// Print the task's id, and do not wait
     #[arg(long)]
     detach: bool,
-    /// An idempotency key: the same command with the same key replies once
+    /// Makes the command safe to repeat: with the same key it replies once
     #[arg(long)]
     key: Option<String>,
     #[command(flatten)]
@@ -32,14 +32,12 @@ pub struct Arguments {
 
 impl Commands<'_> {
     pub async fn reply(&self, arguments: Arguments) -> Ending {
-        let Arguments { task: id, prompt, target, rebase, detach, key, .. } = arguments;
-        if target.as_ref().is_some_and(|target| target.contains(',')) {
-            return Err(Stop::Usage("a task has one target; name one".to_owned()));
-        }
+        let Arguments { task: id, prompt, targets, rebase, detach, key, .. } = arguments;
         // Before the prompt, which may have to be typed.
         let task = self.client.task(id).await?.body;
         let prompt = if rebase && prompt.is_empty() { String::new() } else { self.task_prompt(&prompt)? };
-        let reply = TaskReply { prompt, targets: Vec::from_iter(target), rebase: None };
+        let targets = targets.iter().map(|name| name.trim().to_owned()).collect();
+        let reply = TaskReply { prompt, targets, rebase: None };
         let key = key.unwrap_or_else(|| self.program.host.random.token());
         let (mut interrupts, mut view) = (interrupts()?, self.task_view());
         let send = async {

@@ -5,11 +5,12 @@ use std::cell::Cell;
 use super::suggest;
 use crate::client::Reply;
 use crate::config::RepositoryConfig;
-use crate::display::{View, text};
+use crate::display::View;
 use crate::domain::bodies::NewTask;
 use crate::domain::{Approvals, Task, TaskSettings};
-use crate::limits::{ROUNDS_DEFAULT, ROUNDS_MAX, TIMEOUT_SEC_MAX};
+use crate::limits::{ROUNDS_DEFAULT, ROUNDS_MAX, TASK_WAIT_SEC_DEFAULT, TIMEOUT_SEC_MAX};
 use crate::programs::commands::Commands;
+use crate::programs::options::{self, AgentOptions};
 use crate::programs::{Ending, Format, Stop, interrupts};
 use crate::repository::Repository;
 
@@ -17,11 +18,12 @@ use crate::repository::Repository;
 pub struct Arguments {
     /// What to do. Absent: read from stdin. A last word `-` adds stdin to it
     prompt: Vec<String>,
-    /// Such as cli/claude, or claude alone; several with --each [default: as for `iop run`]
+    /// The agent, such as claude. With claude,codex the second works while the first has no quota, or is broken or
+    /// away [default: as for `iop run`]
     #[arg(short, long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<String>,
     /// One task for each target, to compare
-    #[arg(long)]
+    #[arg(long, conflicts_with = "model")]
     each: bool,
     /// A shell command that must exit with 0. The agent may run it too
     #[arg(long, value_name = "COMMAND")]
@@ -35,7 +37,8 @@ pub struct Arguments {
     /// A command that the agent may run, with any further arguments, and chained to nothing. Repeatable
     #[arg(long, value_name = "COMMAND")]
     allow: Vec<String>,
-    /// What else the agent may do: edits, ask or allow [default: the profile's]
+    /// What else the agent may do: edits (edit files in its checkout), ask (you decide each time) or allow (anything)
+    /// [default: edits, unless configured]
     #[arg(long, value_name = "MODE")]
     approvals: Option<Approvals>,
     /// Start from this commit alone, without your uncommitted changes
@@ -47,16 +50,21 @@ pub struct Arguments {
     /// Accept the repository's .iop.yaml as it is now
     #[arg(long)]
     trust: bool,
-    /// Work on this node only
+    /// Work only on this machine, by its name in `iop nodes`
     #[arg(long)]
     node: Option<String>,
     /// The time limit of each run, with its setup and check [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=i64::from(TIMEOUT_SEC_MAX)))]
     timeout: Option<u32>,
+    /// How long it may wait in all, for room, a machine or quota [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = options::wait_sec)]
+    wait: Option<u32>,
+    #[command(flatten)]
+    agent: AgentOptions,
     /// Print the task's id, and do not wait
     #[arg(long)]
     detach: bool,
-    /// An idempotency key: the same command with the same key gives the same task
+    /// Makes the command safe to repeat: with the same key it gives the same task
     #[arg(long)]
     key: Option<String>,
     #[command(flatten)]
@@ -78,18 +86,16 @@ impl Arguments {
             node: self.node.clone(),
             timeout_sec: self.timeout,
             fresh: self.fresh,
-            ..TaskSettings::default()
+            wait_sec: self.wait.unwrap_or(TASK_WAIT_SEC_DEFAULT),
+            model: self.agent.model.clone(),
+            effort: self.agent.effort.clone(),
+            attached: None,
         }
     }
 }
 
 impl Commands<'_> {
     pub async fn task(&self, arguments: Arguments) -> Ending {
-        if arguments.targets.len() > 1 && !arguments.each {
-            return Err(Stop::Usage(
-                "a task has one target; name one, or add `--each` to compare them".to_owned(),
-            ));
-        }
         // Before the prompt, which may have to be typed.
         let repository = self.repository().await?;
         let prompt = self.task_prompt(&arguments.prompt)?;
@@ -123,9 +129,11 @@ impl Commands<'_> {
         view: &mut View,
         is_sent: &Cell<bool>,
     ) -> Result<Vec<Reply<Task>>, Stop> {
+        let attachments = arguments.agent.attachments()?;
         let config = self.repository_config(&repository, arguments.trust, view).await?;
         let targets = self.targets(arguments, &config, view).await?;
-        let settings = arguments.settings(&repository.folder, config);
+        let attached = self.send_attachments(&repository, &attachments, view).await?;
+        let settings = TaskSettings { attached, ..arguments.settings(&repository.folder, config) };
         if settings.check.is_none()
             && arguments.check.is_none()
             && let Some(command) = suggest::check(&repository.root)
@@ -145,8 +153,9 @@ impl Commands<'_> {
         };
         let key = arguments.key.clone().unwrap_or_else(|| self.program.host.random.token());
         let mut tasks: Vec<Reply<Task>> = Vec::new();
-        while let Some(target) = targets.get(tasks.len()) {
-            new.targets = vec![target.clone()];
+        while let Some(own) = targets.chunks(if arguments.each { 1 } else { targets.len() }).nth(tasks.len())
+        {
+            new.targets = own.to_vec();
             let key = if arguments.each { format!("{key}/{}", tasks.len() + 1) } else { key.clone() };
             is_sent.set(true);
             match view.during("the edge", self.client.submit_task(&new, &key)).await {
@@ -169,7 +178,7 @@ impl Commands<'_> {
         Ok(tasks)
     }
 
-    /// One for each task to start.
+    /// At least one.
     async fn targets(
         &self,
         arguments: &Arguments,
@@ -183,15 +192,10 @@ impl Commands<'_> {
                 "`--each` needs the targets to compare, such as `-t claude,codex`".to_owned(),
             ));
         }
-        if !arguments.each && targets.len() > 1 {
-            targets.truncate(1);
-            view.note(&text::line(&format!("using {}, the first of the `targets`", targets[0])));
-        }
-        self.find_edge(view).await?;
+        self.find_or_start_edge(view).await?;
         let node = arguments.node.as_deref();
         if targets.is_empty() {
-            let from_environment = std::env::var("IOP_TARGET").ok().filter(|name| !name.is_empty());
-            targets.push(self.target_or_default(from_environment, node, true, view).await?);
+            targets = self.targets_or_default(None, node, true, view).await?;
         }
         self.check_targets(&targets, node).await?;
         Ok(targets)

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 
 use crate::display::{View, text};
-use crate::domain::{Base, Pack, Task};
+use crate::domain::{ArtifactHasher, Attached, Attachment, Base, Pack, Task};
 use crate::programs::Stop;
 use crate::programs::commands::Commands;
 use crate::repository::{Repository, Snapshot, Upload};
@@ -21,6 +21,26 @@ impl Commands<'_> {
         let packed = view.during("git to pack the repository", repository.pack(snapshot, chain)).await?;
         self.upload(packed.upload.as_slice(), view).await?;
         Ok(packed.base)
+    }
+
+    pub(super) async fn send_attachments(
+        &self,
+        repository: &Repository,
+        attachments: &[Attachment],
+        view: &mut View,
+    ) -> Result<Option<Attached>, Stop> {
+        if attachments.is_empty() {
+            return Ok(None);
+        }
+        let (json, path) =
+            (serde_json::to_vec(attachments).map_err(Stop::failed)?, repository.temporary_file());
+        std::fs::write(&path, &json)
+            .map_err(|error| Stop::Failed(format!("cannot write {}: {error}", path.display())))?;
+        let mut hasher = ArtifactHasher::default();
+        hasher.update(&json);
+        let artifact = hasher.finish();
+        self.upload(&[Upload { artifact: artifact.clone(), path }], view).await?;
+        Ok(Some(Attached { artifact, has_images: attachments.iter().any(Attachment::is_image) }))
     }
 
     pub(super) async fn upload(&self, uploads: &[Upload], view: &mut View) -> Result<(), Stop> {

@@ -1,13 +1,50 @@
 //! A task ends: each of its runs has a reason, a cancel stops it, and its owner's words reach an agent.
 
-use iop::domain::{Body, ErrorKind, Task, TaskState};
+use std::time::Duration;
+
+use iop::domain::{Body, ErrorKind, Failure, RunId, Task, TaskState};
 use iop_fake_clis::Role;
 
-use super::TaskHistory;
+use super::{Record, TaskHistory};
 use crate::check::evidence::{Evidence, Moment, RunHistory};
 use crate::check::{Finding, require};
 use crate::history::{Step, TaskStep};
-use crate::plan::{Act, PlannedTask};
+use crate::plan::{Act, Place, PlannedTask};
+
+const RUNS_IN_A_ROW: usize = 10;
+
+/// The least that a task waits after this many earlier setbacks, and one more that is not for quota.
+fn back_off(setbacks: usize) -> Duration {
+    Duration::from_secs((2 * 3u64.pow(setbacks as u32)).min(900))
+}
+
+/// The failure with which the run's account or machine had cut it short by then.
+fn setback<'a>(evidence: &Evidence<'a>, id: &RunId, by: Moment) -> Option<&'a Failure> {
+    use ErrorKind::*;
+    let run = evidence.run(id);
+    let stands = |at| at < by && !evidence.is_undone(at, by);
+    let is_step = |step: &Step| matches!(step, Step::Attempt { .. } | Step::AttemptDeclined { .. });
+    let latest = run.steps.iter().rfind(|&&(at, step)| stands(at) && is_step(step));
+    let was_with_a_node = matches!(latest, Some((_, Step::Attempt { .. })));
+    run.events.iter().rev().find_map(|&(at, event)| match &event.body {
+        Body::Error(failure) if stands(at) && was_with_a_node => {
+            matches!(failure.kind, Quota | RateLimited | Overloaded | Crashed | Interrupted)
+                .then_some(failure)
+        }
+        _ => None,
+    })
+}
+
+/// From the run that began with the owner's last word.
+fn runs_in_a_row<'a>(evidence: &Evidence, history: &TaskHistory, record: Record<'a>) -> &'a [RunId] {
+    let (task, lineage) = (record.task, history.lineage(evidence, record.at));
+    let spoke = lineage.iter().find(|it| it.task.id == task.id && used_keys(it.task) == used_keys(task));
+    &task.runs[spoke.expect("it is in its own lineage").task.runs.len() - 1..]
+}
+
+fn count_setbacks(evidence: &Evidence, runs: &[RunId], by: Moment) -> usize {
+    runs.iter().filter(|run| setback(evidence, run, by).is_some()).count()
+}
 
 /// Those of the replies and retries with which a run has begun.
 fn used_keys(task: &Task) -> Vec<&str> {
@@ -22,17 +59,13 @@ pub fn its_runs_are_bounded(evidence: &Evidence, history: &TaskHistory) -> Findi
     let rounds = history.planned.rounds as usize;
     for (former, record) in history.transitions(evidence) {
         let task = record.task;
-        // Counted from the run that began with the owner's last word.
-        let lineage = history.lineage(evidence, record.at);
-        let spoke = lineage.iter().find(|it| it.task.id == task.id && used_keys(it.task) == used_keys(task));
-        let round = 1 + task.runs.len() - spoke.expect("it is in its own lineage").task.runs.len();
-        require!(
-            TaskEnds,
-            round <= rounds,
-            "has {round} runs without a word from its owner, and may have {rounds}"
-        );
+        let runs = runs_in_a_row(evidence, history, record);
+        let (count, round) = (runs.len(), runs.len() - count_setbacks(evidence, runs, record.at));
+        require!(TaskEnds, count <= RUNS_IN_A_ROW, "has {count} runs without a word from its owner");
+        require!(TaskEnds, round <= rounds, "has had {round} rounds, and may have {rounds}");
         let gave_up = task.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Check);
-        require!(TaskEnds, !gave_up || round == rounds, "gave up after {round} of its {rounds} rounds");
+        let is_done = round == rounds || count == RUNS_IN_A_ROW;
+        require!(TaskEnds, !gave_up || is_done, "gave up after {round} of its {rounds} rounds");
 
         let Some(former) = former.filter(|former| former.runs.len() < task.runs.len()) else { continue };
         let before = evidence.run(former.runs.last().expect("a task begins with a run"));
@@ -47,7 +80,49 @@ pub fn its_runs_are_bounded(evidence: &Evidence, history: &TaskHistory) -> Findi
         require!(TaskEnds, !is_cancelled || is_asked_anew, "went on after its cancel");
         let has_failed_check = bodies().any(|body| matches!(body, Body::Check(check) if !check.passed))
             && bodies().any(|body| matches!(body, Body::Complete { .. }));
-        require!(TaskEnds, has_failed_check || !new_keys.is_empty(), "got a further run for no reason");
+        let was_cut_short = former.runs.last().is_some_and(|run| setback(evidence, run, record.at).is_some());
+        let has_reason = has_failed_check || was_cut_short || !new_keys.is_empty();
+        require!(TaskEnds, has_reason, "got a further run for no reason");
+    }
+    Ok(())
+}
+
+pub fn it_carries_on(evidence: &Evidence, history: &TaskHistory) -> Finding {
+    for &record in history.records.iter().filter(|record| record.task.state == TaskState::Failed) {
+        let runs = runs_in_a_row(evidence, history, record);
+        let Some(failure) = runs.last().and_then(|run| setback(evidence, run, record.at)) else { continue };
+        let began = evidence.run(&runs[0]).made_at(evidence);
+        // Its waits are stored in whole seconds.
+        let rounding = Duration::from_secs(runs.len() as u64);
+        let waited_max = record.at.at - began + evidence.paused(Place::Edge, began, record.at.at) + rounding;
+        let delay = back_off(count_setbacks(evidence, runs, record.at) - 1);
+        let has_waited =
+            waited_max + delay >= history.planned.wait() || evidence.clock_jumped(Place::Edge, record.at);
+        let may_stop = runs.len() == RUNS_IN_A_ROW || failure.kind != ErrorKind::Quota && has_waited;
+        require!(
+            CarriesOn,
+            may_stop,
+            "failed with its run {} ({}), and could have gone on",
+            runs.len(),
+            failure.kind
+        );
+    }
+    Ok(())
+}
+
+pub fn it_backs_off(evidence: &Evidence, history: &TaskHistory) -> Finding {
+    for &record in &history.records {
+        let [earlier @ .., last] = runs_in_a_row(evidence, history, record) else { continue };
+        let (run, before) =
+            (evidence.run(last), earlier.last().and_then(|run| setback(evidence, run, record.at)));
+        let (Some(failure), Some(attempt)) = (before, run.attempts.first()) else { continue };
+        if failure.kind == ErrorKind::Quota || evidence.clock_jumped(Place::Edge, attempt.stored) {
+            continue;
+        }
+        let (made, delay) =
+            (run.made_at(evidence), back_off(count_setbacks(evidence, earlier, record.at) - 1));
+        let waited = attempt.stored.at - made + evidence.paused(Place::Edge, made, attempt.stored.at);
+        require!(CarriesOn, waited >= delay, "went on {waited:?} after a failure, and not after {delay:?}");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub mod checks;
 pub mod course;
+pub mod nights;
 pub mod order;
 pub mod records;
 pub mod work;

@@ -7,6 +7,8 @@ mod chat;
 mod conversations;
 mod doctor;
 mod guards;
+mod nights;
+mod options;
 mod parity;
 mod permissions;
 mod quota;

@@ -16,27 +16,23 @@ pub enum Login {
 /// It is its [`Fleet`] too.
 pub struct Real {
     pub agent: &'static str,
-    _mock: Process,
-    _port: Port,
+    _mocks: Vec<Mock>,
     pub fleet: Fleet,
 }
 
-impl Real {
-    /// With a key, and the one profile `AGENT: {agent: AGENT}`.
-    pub fn start(agent: &'static str) -> Self {
-        Self::with_profile(agent, "")
-    }
+struct Mock {
+    _process: Process,
+    _port: Port,
+}
 
-    /// The same with more keys in the profile, such as `approvals: ask`.
-    pub fn with_profile(agent: &'static str, keys: &str) -> Self {
-        Self::with(agent, Login::Key, Fleet::with_profiles(&format!("{agent}: {{agent: {agent}, {keys}}}")))
-    }
-
-    /// Any fleet. The mock gets the set-up's environment too. Only `home/` counts as a trusted folder.
-    pub fn with(agent: &'static str, login: Login, setup: Setup) -> Self {
-        let mut setup = setup.env("PATH", &Self::path());
+impl Mock {
+    /// Gives the set-up with its CLI pointed at the mock.
+    fn start(agent: &str, login: Login, log: &str, mut setup: Setup) -> (Setup, Self) {
+        if !setup.sandbox().env["PATH"].contains(&Real::path()) {
+            setup = setup.env("PATH", &Real::path());
+        }
         let (port, sandbox) = (Port::reserve(), setup.sandbox());
-        let (number, log) = (port.number.to_string(), sandbox.path("requests.jsonl").display().to_string());
+        let (number, log) = (port.number.to_string(), sandbox.path(log).display().to_string());
         let mock = sandbox
             .program("/usr/bin/env", &["python3", &format!("{CLIS}/{agent}/mock.py"), &number, &log])
             .spawn();
@@ -52,7 +48,32 @@ impl Real {
         for (name, value) in variables.split('\0').filter_map(|pair| pair.split_once('=')) {
             setup = setup.env(name, value);
         }
-        Self { agent, _mock: mock, _port: port, fleet: setup.start() }
+        (setup, Self { _process: mock, _port: port })
+    }
+}
+
+impl Real {
+    /// With a key, and the one profile `AGENT: {agent: AGENT}`.
+    pub fn start(agent: &'static str) -> Self {
+        Self::with_profile(agent, "")
+    }
+
+    /// The same with more keys in the profile, such as `approvals: ask`.
+    pub fn with_profile(agent: &'static str, keys: &str) -> Self {
+        Self::with(agent, Login::Key, Fleet::with_profiles(&format!("{agent}: {{agent: {agent}, {keys}}}")))
+    }
+
+    /// Any fleet. The mock gets the set-up's environment too. Only `home/` counts as a trusted folder.
+    pub fn with(agent: &'static str, login: Login, setup: Setup) -> Self {
+        let (setup, mock) = Mock::start(agent, login, "requests.jsonl", setup);
+        Self { agent, _mocks: vec![mock], fleet: setup.start() }
+    }
+
+    /// With a second agent too, whose mock writes `AGENT.jsonl`.
+    pub fn with_two([agent, second]: [&'static str; 2], login: Login, setup: Setup) -> Self {
+        let (setup, mock) = Mock::start(agent, login, "requests.jsonl", setup);
+        let (setup, second) = Mock::start(second, login, &format!("{second}.jsonl"), setup);
+        Self { agent, _mocks: vec![mock, second], fleet: setup.start() }
     }
 
     /// The `PATH` that has the pinned CLIs. Elsewhere they could reach the network and someone's login.
@@ -99,6 +120,11 @@ impl Real {
     #[track_caller]
     pub fn last_request(&self) -> Value {
         self.requests().pop().expect("the model got no request")
+    }
+
+    /// The same request, as the CLI sent it.
+    pub fn last_raw_request(&self) -> String {
+        self.read("requests.jsonl.last")
     }
 
     /// A prompt that has the model write `path` with the agent's own tool for that.

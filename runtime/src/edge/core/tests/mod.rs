@@ -1,6 +1,7 @@
 //! The core on a real store, with the test as its driver and its nodes.
 
 mod accounts;
+mod carrying_on;
 mod feed;
 mod health;
 mod intake;

@@ -3,7 +3,7 @@
 use super::*;
 use crate::domain::bodies::{NewTask, Rebase, TaskReply};
 use crate::domain::samples::{artifact, base, checkpoint, commit, new_task};
-use crate::domain::{CheckResult, TaskSettings, TaskState, Work};
+use crate::domain::{CheckResult, Checkpoint, DiffStat, TaskSettings, TaskState, Work};
 use crate::edge::RefusalKind;
 use crate::store::edge::Found;
 use crate::wire::{Delivery, Dispatch};
@@ -12,7 +12,7 @@ const TASK: TaskId = TaskId(1);
 
 impl Bench {
     /// One node, with a task's first run on it.
-    fn with_task() -> (Self, LinkId) {
+    pub(super) fn with_task() -> (Self, LinkId) {
         let mut bench = Self::new(&["a"]);
         let link = bench.connect("a", vec![]);
         bench.submit_task(new_task(TARGET), None).unwrap();
@@ -30,7 +30,7 @@ impl Bench {
         Found { artifacts, ..self.runtime.block_on(self.store.lookup(lookup)).unwrap() }
     }
 
-    fn submit_task(&mut self, new: NewTask, key: Option<&str>) -> Result<(TaskId, bool), Refusal> {
+    pub(super) fn submit_task(&mut self, new: NewTask, key: Option<&str>) -> Result<(TaskId, bool), Refusal> {
         self.ids += 1;
         let submission =
             TaskSubmission { new, key: key.map(Into::into), first_run: RunId(format!("run-{}", self.ids)) };
@@ -39,17 +39,17 @@ impl Bench {
         submitted.map(|(task, is_new)| (task.id, is_new))
     }
 
-    fn act(&mut self, action: TaskAction) -> Result<Task, RefusalKind> {
+    pub(super) fn act(&mut self, action: TaskAction) -> Result<Task, RefusalKind> {
         let acted = self.core.act_on_task(self.now, TASK, action, &self.found(None));
         self.commit();
         acted.map_err(|refusal| refusal.kind)
     }
 
-    fn task(&self) -> Task {
+    pub(super) fn task(&self) -> Task {
         self.runtime.block_on(self.history.task(TASK)).unwrap().unwrap()
     }
 
-    fn latest_run(&self) -> RunId {
+    pub(super) fn latest_run(&self) -> RunId {
         self.task().runs.pop().unwrap()
     }
 
@@ -61,14 +61,14 @@ impl Bench {
     }
 
     /// The latest run delivers that checkpoint, checks it, and completes.
-    fn finish(&mut self, link: LinkId, number: u8, passed: bool) {
+    pub(super) fn finish(&mut self, link: LinkId, number: u8, passed: bool) {
         let run = self.latest_run();
         self.deliver(link, &run, number).unwrap();
         self.report(link, &run, 1, &[Body::delta("I did it"), checked(number, passed), complete()]);
     }
 
     /// The prompt and the work of the latest dispatch.
-    fn dispatched(&mut self) -> (String, Work) {
+    pub(super) fn dispatched(&mut self) -> (String, Work) {
         let request = self.frames().into_iter().rev().find_map(|frame| match frame {
             FromEdge::Dispatch(Dispatch { request, .. }) => Some(request),
             _ => None,
@@ -179,8 +179,20 @@ fn a_checkpoint_of_a_run_that_was_given_up_is_kept_aside() {
     assert_eq!(bench.deliver(link, &RunId("unknown".into()), 2), Err(RefusalKind::Gone));
     bench.deliver(link, &run, 2).unwrap();
     let task = bench.task();
-    assert_eq!((task.state, task.change), (TaskState::Failed, Some(checkpoint(1))));
+    assert_eq!((task.state, task.change), (TaskState::Queued, Some(checkpoint(1))));
     assert_eq!(Vec::from_iter(task.late.into_iter().map(|late| late.checkpoint)), [checkpoint(2)]);
+}
+
+#[test]
+fn a_checkpoint_that_undoes_all_the_work_needs_no_artifacts() {
+    let (mut bench, link) = Bench::with_task();
+    let run = bench.latest_run();
+    bench.deliver(link, &run, 1).unwrap();
+    let checkpoint = Checkpoint { stat: DiffStat::default(), ..checkpoint(99) };
+    let delivery = Delivery { task: TASK, attempt: attempt(&run, 1), checkpoint };
+    bench.core.deliver(bench.now, link, delivery, &Found::default()).unwrap();
+    bench.report(link, &run, 1, &[complete()]);
+    assert_eq!(bench.task().state, TaskState::Unchanged);
 }
 
 #[test]
@@ -248,7 +260,7 @@ fn an_unfit_task_is_refused_and_uses_up_no_id() {
     for (new, named) in [
         (NewTask { prompt: " ".into(), ..new_task(TARGET) }, "`prompt`"),
         (NewTask { base: base(99), ..new_task(TARGET) }, "no artifact"),
-        (NewTask { targets: vec![], ..new_task(TARGET) }, "one target"),
+        (NewTask { targets: vec![], ..new_task(TARGET) }, "at least one target"),
         (with(TaskSettings { folder: "a/../..".into(), ..plain() }), "`folder`"),
         (with(TaskSettings { folder: "/etc".into(), ..plain() }), "`folder`"),
         (with(TaskSettings { rounds: 0, ..plain() }), "`rounds`"),
