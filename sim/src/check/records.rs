@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use iop::domain::{Answer, Body, ErrorCode, ErrorKind, Event, State};
+use iop::domain::{Answer, Body, ErrorCode, ErrorKind, Event, Failure, State};
 
 use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
@@ -97,7 +97,10 @@ pub fn survives_a_crash(_: &Evidence, run: &RunHistory) -> Finding {
     require!(OneHistory, whole, "has other events after a crash of the edge");
     let agrees = match ending {
         Body::Error(failure) if failure.kind == ErrorKind::Cancelled => listed.state == State::Cancelled,
-        Body::Error(failure) => listed.state == State::Failed && listed.error.as_ref() == Some(failure),
+        Body::Error(failure) => {
+            let error = listed.error.clone().map(|error| Failure { usage: listed.usage, ..error });
+            listed.state == State::Failed && error.as_ref() == Some(failure)
+        }
         _ => listed.state == State::Complete && Some(listed.text.as_str()) == run.text(),
     };
     require!(OneEnding, agrees, "is listed as {}, but ended with {}", listed.state, describe(ending));

@@ -8,6 +8,9 @@ use crate::store::edge::Account;
 
 /// How long a spent account rests when nobody has said when it resets.
 const LOOK_AGAIN: SignedDuration = SignedDuration::from_mins(5);
+/// A reset is told in whole seconds or minutes, and by another clock, so it may come this much late.
+const RESET_LATENESS_MAX: SignedDuration = SignedDuration::from_mins(1);
+const LOOK_AGAIN_SOON: SignedDuration = SignedDuration::from_secs(3);
 /// Where unknown quota ranks: after an account known to be fresh, before one known to be low.
 const UNKNOWN_PERCENT: f64 = 50.0;
 
@@ -49,7 +52,7 @@ fn left_above(floor: f64, account: Option<&Account>, target: &Target, now: Times
     let is_low = |window: &Window| window.remaining_percent.max(0.0) < floor;
     let empty = windows().filter(|window| is_empty(window) && !target.extra_usage || is_low(window));
     let reasons =
-        empty.map(|window| spent(window.resets_at.filter(|at| Some(*at) > account.read_at), account.read_at));
+        empty.map(|window| spent(expected_reset(window.resets_at, account.read_at), account.read_at));
     let reasons = reasons.chain(account.spent.then(|| spent(account.resets_at, refused_at)));
     if let Some(spent) =
         reasons.flatten().filter(|spent| spent.until > now).max_by_key(|spent| (spent.is_reset, spent.until))
@@ -61,6 +64,17 @@ fn left_above(floor: f64, account: Option<&Account>, target: &Target, now: Times
         _ => window.remaining_percent,
     };
     Ok(windows().map(percent).min_by(f64::total_cmp).unwrap_or(UNKNOWN_PERCENT))
+}
+
+/// When to expect the quota back, given the reset that was named when it was seen to be spent.
+pub fn expected_reset(named: Option<Timestamp>, seen_at: Option<Timestamp>) -> Option<Timestamp> {
+    match (named?, seen_at) {
+        (named, Some(seen_at)) if named <= seen_at => seen_at
+            .checked_add(LOOK_AGAIN_SOON)
+            .ok()
+            .filter(|_| seen_at.duration_since(named) < RESET_LATENESS_MAX),
+        (named, _) => Some(named),
+    }
 }
 
 pub fn shows_room(windows: &[Window], target: &Target) -> bool {

@@ -15,8 +15,8 @@ type Account = (usize, Profile);
 
 const SECOND: Duration = Duration::from_secs(1);
 const STAGGER: Duration = Duration::from_secs(5);
-/// For the edge to notice a reset, and to read the quota.
-const WAKING: Duration = Duration::from_secs(8);
+/// For the edge to notice a reset and to read the quota, twice if the first reading is a moment early.
+const WAKING: Duration = Duration::from_secs(12);
 /// How long the edge expects a node back, before it turns to a later target.
 const REDIAL: Duration = Duration::from_secs(16);
 
