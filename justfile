@@ -7,11 +7,11 @@ check:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
 
-# Lint the scripts of CI and of the benchmarks of memory and tasks, and check the latter's types
+# Lint the scripts of CI and of the benchmarks of memory, search and tasks, and check the latter's types
 lint-scripts:
-    shellcheck .ci/* sim/mutants/run tests/compat
-    ruff check --no-cache --line-length 120 tests/bench/memory.py tests/bench/tasks.py
-    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py tests/bench/tasks.py
+    shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks
+    ruff check --no-cache --line-length 120 tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py
+    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py
 
 # Run the tests whose names hold FILTER, or all
 test *FILTER:
@@ -21,9 +21,10 @@ test *FILTER:
 limits:
     cargo test --workspace --locked --test all limits:: -- --ignored
 
-# Type at the console of the shipped scripts and configs, with a fake Claude Code
+# Type at the console of the shipped scripts and configs; then do three tasks, starting with nothing up
 smoke:
     tests/smoke
+    tests/smoke-tasks
 
 # Test today's edge with the first release's node, and the other way round
 compat:
@@ -46,6 +47,6 @@ contract *FILTER:
     tests/clis/install
     tests/clis/contract {{FILTER}}
 
-# Measure iop beside a peer and a bare pipe, how it grows, its peak memory, and tasks (needs root)
+# Measure iop beside a peer and a bare pipe, how it grows, its search, its peak memory, and tasks (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}

@@ -68,14 +68,14 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(flush=True)
 
 
-def growth_table(steps: Iterable[tuple[str, dict[str, float], dict[str, float]]]) -> bool:
+def growth_table(steps: Iterable[tuple[str, dict[str, float], dict[str, float]]], limit: float = GROWTH_MAX) -> bool:
     """Each step has its figures before and after the work grew tenfold. False if one grew too much."""
     rows, holds = [], True
     for step, small, large in steps:
         for index, name in enumerate(small):
             ratio = large[name] / small[name]
-            holds &= ratio <= GROWTH_MAX
-            growth = f"{ratio:.1f}×" + ("" if ratio <= GROWTH_MAX else ": MISSED")
+            holds &= ratio <= limit
+            growth = f"{ratio:.1f}×" + ("" if ratio <= limit else ": MISSED")
             rows.append([step if index == 0 else "", name, small[name], large[name], growth])
     table(["Step", "Figure", "Smaller", "Larger", "Growth"], rows)
     return holds

@@ -66,7 +66,7 @@ nodes:
   - alias: desk
     token: node-secret
     max_runs: 2
-    runtime: {workspace_root: /src, idle_timeout_sec: 5, max_idle: 1, approval_timeout_sec: 7}
+    runtime: {workspace_root: /src, idle_timeout_sec: 5, max_idle: 1, approval_timeout_sec: 7, any_folder: true}
     adapters:
       mock: {enabled: true}
       cli:

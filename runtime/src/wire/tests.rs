@@ -7,7 +7,7 @@ use super::*;
 use crate::config::{Adapters, CliProfile, ProviderApi, ProviderProfile};
 use crate::domain::usage::{Source, Window};
 use crate::domain::{
-    Abilities, Approvals, Denial, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
+    Abilities, Approvals, Attachment, Denial, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
     TokenUsage, ToolChoice,
 };
 
@@ -133,7 +133,7 @@ fn from_node() -> Vec<FromNode> {
             targets: vec![target],
             attempts: vec![attempt()],
             capabilities: [].into(),
-            workspace: Some("/work".into()),
+            workspace: None,
         },
         FromNode::StartFailed("why".into()),
         FromNode::Leaving,
@@ -194,6 +194,28 @@ fn the_frames_of_tasks_keep_their_bytes() {
     ];
     let from_node = [events].into_iter().chain(calls.map(|call| FromNode::Call { id: 3, call }));
     insta::assert_snapshot!(round_trip(from_edge.collect()) + "\n" + &round_trip(from_node.collect()));
+}
+
+#[test]
+fn options_reserves_and_spent_tokens_keep_their_bytes() {
+    let request = Request {
+        model: some("opus"),
+        effort: some("high"),
+        attachments: vec![Attachment::Text { name: "a.txt".into(), text: "t".into() }],
+        ..Request::new("cli/claude", "look")
+    };
+    let dispatch = Dispatch { attempt: attempt(), request: request.into(), resume: None, cancelled: false };
+    let cli = CliProfile { reserve_percent: Some(20), ..CliProfile::agent("claude") };
+    let adapters = Some(Adapters { mock: false, cli: vec![cli], provider: vec![] });
+    let welcome = FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } };
+
+    let target = Target { name: "cli/a".into(), reserve_percent: Some(20), ..Target::default() };
+    let ready =
+        FromNode::Ready { targets: vec![target], attempts: vec![], capabilities: [].into(), workspace: some("/work") };
+    let failure = Failure { usage: Some(TokenUsage::counted(1, 2)), ..Failure::new(ErrorKind::Quota, "spent") };
+    let events = Events { attempt: attempt(), first_seq: 1, bodies: vec![Body::Error(failure)], session: None };
+    let from_edge = round_trip(vec![FromEdge::Dispatch(dispatch), welcome]);
+    insta::assert_snapshot!(from_edge + "\n" + &round_trip(vec![ready, FromNode::Events(events)]));
 }
 
 #[test]

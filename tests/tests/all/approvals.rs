@@ -62,7 +62,7 @@ fn an_edit_through_a_link_that_leads_outside_is_denied_with_a_notice() {
     assert!(!ran_tool(&fleet, &run));
     assert_contains(
         fleet.api.first_event(id(&run), "notice")["message"].as_str().unwrap(),
-        "approvals: edits",
+        "unasked, an agent may only edit",
     );
 }
 

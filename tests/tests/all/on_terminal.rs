@@ -40,6 +40,13 @@ fn run(fleet: &Fleet, prompt: &str) -> Terminal {
     fleet.program("iop", &["run", prompt]).on_terminal(80, 24)
 }
 
+/// The screen without its first line, which says where the run works.
+fn below_the_folder(terminal: &Terminal) -> String {
+    let screen = terminal.screen();
+    let (first, rest) = screen.split_once('\n').unwrap_or_default();
+    if first.starts_with("· working in ") { rest.to_owned() } else { screen }
+}
+
 fn latest_run(fleet: &Fleet) -> String {
     fleet.api.get("/v1/runs?limit=1").expect(200)["runs"][0]["id"].as_str().unwrap().to_owned()
 }
@@ -108,7 +115,7 @@ fn the_list_of_runs_fits_a_narrow_terminal() {
     terminal.wait();
     assert_eq!(
         steady(&terminal.screen()),
-        "RUN  STATE  TARGET  PROMPT\n[id]  complete  mock/mock-echo  긴 긴 긴 긴 긴 …"
+        "RUN  STATE  TARGET  CREATED  TOKENS  NOTE  PROMPT\n[short]  complete  mock/mock-echo  [time] ago  ~200  -  긴 긴 긴 긴 긴 긴 …"
     );
 }
 
@@ -129,10 +136,10 @@ fn a_run_shows_its_wait_then_streams_and_leaves_only_the_answer() {
     let mut terminal = run(&fleet, "the rest");
     terminal.wait_for("waiting for a node with cli/gated to come online (");
     fleet.node().start();
-    wait_until("half of the answer", || terminal.screen() == "first half,");
+    wait_until("half of the answer", || below_the_folder(&terminal) == "first half,");
     fleet.write("home/gate", "");
     assert_eq!(terminal.wait(), 0);
-    assert_eq!(terminal.screen(), "first half, then the rest");
+    assert_eq!(below_the_folder(&terminal), "first half, then the rest");
 }
 
 #[test]
@@ -142,7 +149,7 @@ fn ctrl_c_on_the_keyboard_cancels_a_run() {
     terminal.wait_for("first half,");
     terminal.type_keys(CTRL_C);
     assert_eq!(terminal.wait(), 130);
-    assert_eq!(terminal.screen(), "first half, ^C\n· the run was cancelled");
+    assert_eq!(below_the_folder(&terminal), "first half, ^C\n· the run was cancelled");
     assert_eq!(fleet.api.run(&latest_run(&fleet))["state"], "cancelled");
 }
 
@@ -151,7 +158,7 @@ fn an_answer_cannot_steer_the_terminal() {
     let fleet = Fleet::setup().start();
     let mut terminal = run(&fleet, "a\x1b]52;c;eA==\x07\x1b[2J\u{9b}1m\rb");
     assert_eq!(terminal.wait(), 0);
-    assert_eq!(terminal.screen(), "a␛]52;c;eA==␇␛[2J\u{fffd}1mb");
+    assert_eq!(below_the_folder(&terminal), "a␛]52;c;eA==␇␛[2J\u{fffd}1mb");
 }
 
 #[test]
@@ -166,7 +173,7 @@ fn keys_typed_before_the_question_do_not_answer_it() {
     terminal.wait_for("Allow? [y/N]");
     terminal.type_keys("\r");
     assert_eq!(terminal.wait(), 0);
-    insta::assert_snapshot!(terminal.screen().split_once('\n').unwrap().1);
+    insta::assert_snapshot!(terminal.screen().split_once("on local-node\n").unwrap().1);
 }
 
 #[test]

@@ -190,8 +190,8 @@ fn errors_and_quota_are_read() {
         error: None,
         readable: true,
         spent_until: _,
-        input_tokens: 0,
-        output_tokens: 0,
+        input_tokens: 10,
+        output_tokens: _,
         last_quota_error: Some(QuotaError { at: _, message: _ }),
     } = from_value(reply["usage"][0].clone()).unwrap()
     else {
