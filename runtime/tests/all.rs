@@ -72,7 +72,11 @@ fn wrong_usage_is_exit_2() {
 #[test]
 fn with_no_edge_a_command_says_how_to_get_one() {
     let home = tempfile::tempdir().unwrap();
-    let advice = (1, "error: iop is not up; start `iop up` or `iop up --detach`, or set IOP_URL and IOP_TOKEN\n".to_owned());
+    let advice = (
+        1,
+        "error: iop is not up; start `iop up` or `iop up --detach`, or set IOP_URL and IOP_TOKEN\n"
+            .to_owned(),
+    );
     assert_eq!(iop(home.path(), &["nodes"]), advice);
 }
 

@@ -7,8 +7,8 @@ use super::*;
 use crate::config::{Adapters, CliProfile, ProviderApi, ProviderProfile};
 use crate::domain::usage::{Source, Window};
 use crate::domain::{
-    Abilities, Approvals, Attachment, Denial, ErrorKind, Failure, Finish, Function, Message, Part, Role, RunId, Sampling,
-    TokenUsage, ToolChoice,
+    Abilities, Approvals, Attachment, Denial, ErrorKind, Failure, Finish, Function, Message, Part, Role,
+    RunId, Sampling, TokenUsage, ToolChoice,
 };
 
 fn attempt() -> AttemptId {
@@ -207,13 +207,20 @@ fn options_reserves_and_spent_tokens_keep_their_bytes() {
     let dispatch = Dispatch { attempt: attempt(), request: request.into(), resume: None, cancelled: false };
     let cli = CliProfile { reserve_percent: Some(20), ..CliProfile::agent("claude") };
     let adapters = Some(Adapters { mock: false, cli: vec![cli], provider: vec![] });
-    let welcome = FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } };
+    let welcome =
+        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } };
 
     let target = Target { name: "cli/a".into(), reserve_percent: Some(20), ..Target::default() };
-    let ready =
-        FromNode::Ready { targets: vec![target], attempts: vec![], capabilities: [].into(), workspace: some("/work") };
-    let failure = Failure { usage: Some(TokenUsage::counted(1, 2)), ..Failure::new(ErrorKind::Quota, "spent") };
-    let events = Events { attempt: attempt(), first_seq: 1, bodies: vec![Body::Error(failure)], session: None };
+    let ready = FromNode::Ready {
+        targets: vec![target],
+        attempts: vec![],
+        capabilities: [].into(),
+        workspace: some("/work"),
+    };
+    let failure =
+        Failure { usage: Some(TokenUsage::counted(1, 2)), ..Failure::new(ErrorKind::Quota, "spent") };
+    let events =
+        Events { attempt: attempt(), first_seq: 1, bodies: vec![Body::Error(failure)], session: None };
     let from_edge = round_trip(vec![FromEdge::Dispatch(dispatch), welcome]);
     insta::assert_snapshot!(from_edge + "\n" + &round_trip(vec![ready, FromNode::Events(events)]));
 }

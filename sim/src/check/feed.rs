@@ -74,6 +74,7 @@ pub fn tells_what_each_commit_did(evidence: &Evidence) -> Finding {
 pub fn tells_of_nodes(evidence: &Evidence) -> Finding {
     use NodeState::*;
     let listed = evidence.when(|fact| matches!(fact, Fact::Fleet(_))).last().unwrap_or(Moment::NEVER);
+    let asked = evidence.when(|fact| matches!(fact, Fact::FleetAsked)).last().unwrap_or(Moment::NEVER);
     let is_undone =
         |at| evidence.restore().is_some_and(|restore| (restore.began..restore.lifted).contains(&at));
     let mut states = BTreeMap::new();
@@ -88,7 +89,8 @@ pub fn tells_of_nodes(evidence: &Evidence) -> Finding {
             Removed => matches!(before, Some(Added | Online | Offline)),
         };
         require!(Feed, follows, "change {} says that {node} is {state:?}, after {before:?}", change.seq);
-        if moment < listed {
+        // The edge made its list at some moment between the request and the reply.
+        if moment < asked || moment < listed && *state == Online {
             was_online.insert(node.clone(), *state == Online);
         }
     }

@@ -7,7 +7,7 @@ use iop::domain::{Answer, Body, ErrorCode, ErrorKind, Event, Failure, State};
 use super::evidence::{Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, describe};
-use crate::plan::{Place, Profile};
+use crate::plan::{Place, Profile, Quirk};
 
 pub fn accepted_means_stored(_: &Evidence, run: &RunHistory) -> Finding {
     let mut stored = None;
@@ -128,7 +128,9 @@ pub fn is_old(evidence: &Evidence, ended: Moment, pruned: Moment) -> bool {
 }
 
 pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {
-    let prompted = run.turns.iter().filter(|turn| turn.request.is_some()).count();
+    // A vendor that refuses the login shows the prompt to no model.
+    let moves_for_login = run.quirk == Some(Quirk::ApiError(401)) && !run.request.fallbacks.is_empty();
+    let prompted = run.turns.iter().filter(|turn| turn.request.is_some() && !moves_for_login).count();
     require!(AtMostOnce, prompted <= 1, "reached a model {prompted} times");
 
     for (index, turn) in run.turns.iter().enumerate() {
@@ -151,6 +153,7 @@ pub fn at_most_once(evidence: &Evidence, run: &RunHistory) -> Finding {
             Some(failure) if failure.code == Some(ErrorCode::NotStarted) => {
                 turns.all(|turn| turn.request.is_none())
             }
+            Some(failure) if failure.kind == ErrorKind::Auth && moves_for_login => true,
             _ => turns.any(|turn| turn.request.is_none()),
         };
         require!(

@@ -102,7 +102,11 @@ impl Clients {
 
     /// Returns once every node of the plan is online, with no broken target.
     pub async fn await_fleet(&self) {
-        while let Ok(reply) = self.insist(|| self.request(Method::GET, "/v1/nodes")).await {
+        let ask = || {
+            self.history.record(Fact::FleetAsked);
+            self.request(Method::GET, "/v1/nodes")
+        };
+        while let Ok(reply) = self.insist(ask).await {
             let mut nodes: Vec<NodeStatus> = field(reply, "nodes");
             nodes.retain(|node| Place::named(&node.alias).is_some());
             let is_sound =

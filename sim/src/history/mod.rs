@@ -75,7 +75,9 @@ pub enum Fact {
         clients_done: bool,
         open_runs: usize,
     },
-    /// What `/v1/nodes` says after that.
+    /// A client asks for `/v1/nodes` after that.
+    FleetAsked,
+    /// The reply.
     Fleet(Vec<NodeStatus>),
     /// What a node's store still holds for the edge after that.
     Unreleased {
@@ -331,6 +333,7 @@ impl fmt::Display for Entry {
                 ("clients".to_owned(), format!("{read} of {accounts} quotas read"))
             }
             Fact::Settled { .. } => ("all".to_owned(), "should have settled".to_owned()),
+            Fact::FleetAsked => ("clients".to_owned(), "ask for the nodes".to_owned()),
             Fact::Fleet(nodes) => {
                 let online = nodes.iter().filter(|node| node.online).count();
                 ("clients".to_owned(), format!("{online} of {} nodes are online", nodes.len()))

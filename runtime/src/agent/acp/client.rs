@@ -68,9 +68,14 @@ impl Client {
         }
     }
 
-    /// For an agent whose command line cannot name the model or the effort.
+    /// For an agent whose command line cannot name the model.
     pub fn with_model_request(self, spec: &Spec) -> Self {
-        Self { model: spec.model.clone(), effort: spec.effort.clone(), ..self }
+        Self { model: spec.model.clone(), ..self }
+    }
+
+    /// For an agent whose command line cannot name the effort.
+    pub fn with_effort_request(self, spec: &Spec) -> Self {
+        Self { effort: spec.effort.clone(), ..self }
     }
 
     /// For an agent with no way to take a system prompt, for which ACP has no place either.

@@ -44,6 +44,7 @@ impl Agent for Plain {
         }
         let client = Client::new(&Plain, spec)
             .with_model_request(spec)
+            .with_effort_request(spec)
             .with_system_in_prompt(spec)
             .with_authentication(spec);
         let mut launch = Launch::new(client);

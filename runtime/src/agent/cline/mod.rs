@@ -40,7 +40,7 @@ static ABOUT: About = About {
     // It says that it takes them, and drops them.
     images: false,
     resume: Some(("--id", &["CLINE_DIR", "CLINE_DATA_DIR", "HOME"])),
-    help: &[(&["--help"], &["--acp", "--auto-approve"])],
+    help: &[(&["--help"], &["--acp", "--auto-approve", "--thinking"])],
     metered_keys: &[],
     nesting_markers: &[],
 };
@@ -57,6 +57,9 @@ impl Agent for Cline {
         // `--model` is ignored with `--acp`.
         let mut launch = Launch::new(Client::new(&Cline, spec).with_model_request(spec));
         launch.add_args(&["--acp", "--auto-approve", "false"]);
+        if let Some(effort) = &spec.effort {
+            launch.add_args(&["--thinking", effort]);
+        }
         launch.add_args(&spec.args);
         // Otherwise the turn runs in a daemon, which stays behind and ignores the settings below.
         launch.set_var("CLINE_SESSION_BACKEND_MODE", "local");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::acp::{Client, Dialect, Retry};
 use super::json::Lenient;
 use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
-use crate::domain::Failure;
+use crate::domain::{ErrorKind, Failure};
 use crate::limits::MIB;
 
 const DENY_ALL_TOOLS: &str = "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 999\n";
@@ -56,8 +56,11 @@ impl Agent for Gemini {
         if let Some(model) = &spec.model {
             launch.add_args(&["--model", model]);
         }
-        if let Some(effort) = &spec.effort {
-            set_effort(&mut launch, spec, effort);
+        if spec.builtin_tools && spec.effort.is_some() {
+            // It has no flag for this, and reads no settings but root's, the owner's and the folder's.
+            let message = "Gemini CLI takes an `effort` only in a chat turn; leave that out, or set \
+                           `thinkingLevel` in its own settings";
+            return Err(Failure::new(ErrorKind::Unsupported, message));
         }
         if spec.builtin_tools {
             keep_tools(&mut launch, spec);
@@ -69,15 +72,6 @@ impl Agent for Gemini {
         launch.suggest_var(spec, "GEMINI_CLI_NO_RELAUNCH", "true");
         Ok(launch)
     }
-}
-
-/// It has no flag for this, and its other files of settings are the owner's or the project's.
-fn set_effort(launch: &mut Launch, spec: &Spec, effort: &str) {
-    let config =
-        json!({"generateContentConfig": {"thinkingConfig": {"thinkingLevel": effort.to_uppercase()}}});
-    let settings = json!({"modelConfigs": {"customOverrides": [{"match": {"isChatModel": true}, "modelConfig": config}]}});
-    let file = launch.add_file(spec.scratch.join("defaults.json"), settings.to_string());
-    launch.set_var("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", file);
 }
 
 fn keep_tools(launch: &mut Launch, spec: &Spec) {
@@ -101,12 +95,18 @@ fn remove_tools(launch: &mut Launch, spec: &Spec) {
     launch.add_args(&["--policy", &policy, "--extensions", "none", "--allowed-mcp-server-names", "none"]);
     let system = launch.add_file(spec.scratch.join("system.md"), spec.chat_system());
     launch.set_var("GEMINI_SYSTEM_MD", system);
-    let settings = json!({
+    let mut settings = json!({
         "context": {"includeDirectoryTree": false, "memoryBoundaryMarkers": []},
         "hooksConfig": {"enabled": false},
         // A second safeguard, since a policy file that cannot be loaded silently leaves the tools on.
         "tools": {"core": []},
     });
+    if let Some(effort) = &spec.effort {
+        let config =
+            json!({"generateContentConfig": {"thinkingConfig": {"thinkingLevel": effort.to_uppercase()}}});
+        settings["modelConfigs"] =
+            json!({"customOverrides": [{"match": {"isChatModel": true}, "modelConfig": config}]});
+    }
     launch.add_file(spec.cwd.join(".gemini/settings.json"), settings.to_string());
     // Those settings count only in a trusted folder.
     launch.set_var("GEMINI_CLI_TRUST_WORKSPACE", "true");

@@ -42,7 +42,8 @@ impl Agent for Opencode {
 
     fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
         // An unknown model in the configuration silently becomes another one.
-        let mut launch = Launch::new(Client::new(&Opencode, spec).with_model_request(spec));
+        let mut launch =
+            Launch::new(Client::new(&Opencode, spec).with_model_request(spec).with_effort_request(spec));
         launch.add_args(&["acp"]);
         let mut config = owners_json(spec, CONFIG)?;
         // A title costs a model request.

@@ -5,32 +5,39 @@ use iop_tests::{Fleet, assert_contains, json};
 use super::{Login, Real, on_agents};
 use crate::run_options::PIXEL;
 
-/// One that thinks and sees, and is not the agent's default. Then how its request says `low`.
-fn model_and_effort(agent: &str) -> (&str, &str) {
+/// A model that thinks and sees, and an effort, neither of which is the agent's default. Then how its
+/// request names that effort.
+fn model_and_effort(agent: &str) -> (&str, &str, &str) {
     match agent {
-        "claude" => ("claude-opus-4-6", r#""effort":"low""#),
-        "codex" => ("gpt-5.2", r#""effort":"low""#),
-        "gemini" => ("gemini-3-flash-preview", r#""thinkingLevel":"LOW""#),
-        "opencode" => ("mock/wise-model", r#""reasoning_effort":"low""#),
-        _ => ("gpt-5.2", r#""reasoning_effort":"low""#),
+        "claude" => ("claude-opus-4-6", "low", r#""effort":"low""#),
+        "codex" => ("gpt-5.2", "xhigh", r#""effort":"xhigh""#),
+        "gemini" => ("gemini-3-flash-preview", "low", r#""thinkingLevel":"LOW""#),
+        "opencode" => ("mock/wise-model", "low", r#""reasoning_effort":"low""#),
+        _ => ("gpt-5.2", "low", r#""reasoning_effort":"low""#),
     }
 }
 
 on_agents!(the_model_and_the_effort_hold_for_one_run);
 fn the_model_and_the_effort_hold_for_one_run(agent: &'static str) {
-    let (real, (model, low)) = (Real::start(agent), model_and_effort(agent));
-    real.iop(&["run", "-t", agent, "--model", model, "--effort", "low", "first"]).success();
+    let (real, (model, effort, sent)) = (Real::start(agent), model_and_effort(agent));
+    let mut args = vec!["run", "-t", agent, "--model", model, "--effort", effort, "first"];
+    if agent == "gemini" {
+        assert_contains(real.iop(&args).failure(1), "takes an `effort` only in a chat turn");
+        args.push("--chat");
+    }
+    real.iop(&args).success();
     let chosen = real.last_request()["model"].clone();
     assert!(model.ends_with(chosen.as_str().unwrap()), "{chosen}");
-    assert_contains(real.last_raw_request(), low);
+    assert_contains(real.last_raw_request(), sent);
 
     real.iop(&["run", "-t", agent, "second"]).success();
-    assert!(real.last_request()["model"] != chosen && !real.last_raw_request().contains(low));
+    assert_ne!(real.last_request()["model"], chosen);
+    assert!(!real.last_raw_request().contains(sent));
 }
 
 on_agents!(an_image_and_a_text_reach_the_model: claude, codex, gemini, opencode);
 fn an_image_and_a_text_reach_the_model(agent: &'static str) {
-    let (real, (model, _)) = (Real::start(agent), model_and_effort(agent));
+    let (real, (model, ..)) = (Real::start(agent), model_and_effort(agent));
     real.write("pixel.png", PIXEL);
     real.write("notes.txt", "a note");
     let attach = ["--attach", "pixel.png", "--attach", "notes.txt"];
