@@ -57,7 +57,9 @@ pub fn its_change_is_its_latest_checkpoint(evidence: &Evidence, history: &TaskHi
         let is_rebased =
             evidence.acts(task.id, record.at).filter_map(|(_, _, rebase)| rebase).any(|rebase| {
                 let moved = rebase.change.as_ref().map_or(&rebase.base.commit, |change| &change.commit);
-                moved == tip(task) && rebase.from.as_ref().is_none_or(|from| from == latest)
+                // By their files, since a change that the move has emptied is not kept.
+                let is_moved = evidence.files(moved) == evidence.files(tip(task));
+                is_moved && rebase.from.as_ref().is_none_or(|from| from == latest)
             });
         let amiss = difference(evidence.files(latest), evidence.files(tip(task)));
         require!(
