@@ -159,6 +159,12 @@ fn init_takes_over_the_history() {
 
 #[test]
 fn a_hangup_is_a_clean_stop_except_under_nohup() {
+    // The tests may be under `nohup` themselves, which the node would inherit.
+    // SAFETY: the default action runs no code of ours.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::signal(libc::SIGHUP, libc::SIG_DFL)
+    };
     let mut fleet = Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).build();
     fleet.edge.program.run_after("trap '' HUP");
     fleet.start();
