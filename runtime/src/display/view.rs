@@ -17,6 +17,7 @@ const SPINNER_AFTER: Duration = Duration::from_millis(300);
 const WAIT_LINE_AFTER: Duration = Duration::from_secs(2);
 const WAIT_LINE_EVERY: Duration = Duration::from_secs(30);
 const NOTE_COLUMNS_PIPED: usize = 160;
+const PATH_BYTES: usize = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -338,7 +339,31 @@ impl Drop for View {
 
 /// Its name and the part of its input that tells most, such as its command or its file. It is not safe yet.
 pub fn tool_call(name: &str, input: &Value) -> String {
-    let telling = ["command", "file_path", "filePath", "path", "pattern", "url", "query"];
-    let text = telling.iter().find_map(|key| input[key].as_str()).or(input.as_str());
-    text.map_or_else(|| format!("{name}: {input}"), |text| format!("{name}: {text}"))
+    let first_of = |keys: &[&str]| keys.iter().find_map(|key| input[key].as_str().map(str::to_owned));
+    let telling = first_of(&["command"])
+        .or_else(|| first_of(&["file_path", "filePath", "path"]).map(|path| path_end(&path)))
+        .or_else(|| first_of(&["pattern", "url", "query"]))
+        .unwrap_or_else(|| input.as_str().map_or_else(|| input.to_string(), str::to_owned));
+    format!("{name}: {telling}")
+}
+
+/// A task's files lie deep in the node's folder, and the end of such a path says which file it is.
+fn path_end(path: &str) -> String {
+    let mut ends = path.match_indices('/').map(|(at, _)| &path[at..]).take_while(|_| path.len() > PATH_BYTES);
+    ends.find(|end| end.len() <= PATH_BYTES).map_or_else(|| path.to_owned(), |end| format!("…{end}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::tool_call;
+
+    #[test]
+    fn a_long_path_keeps_its_end() {
+        let edit = |path: &str| tool_call("Edit", &json!({ "file_path": path }));
+        assert_eq!(edit("/home/me/app/src/main.rs"), "Edit: /home/me/app/src/main.rs");
+        let deep = format!("/var/lib/iop/repositories/{}/checkouts/1/files/src/main.rs", "f".repeat(32));
+        assert_eq!(edit(&deep), "Edit: …/checkouts/1/files/src/main.rs");
+    }
 }
