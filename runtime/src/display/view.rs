@@ -17,6 +17,7 @@ const SPINNER_AFTER: Duration = Duration::from_millis(300);
 const WAIT_LINE_AFTER: Duration = Duration::from_secs(2);
 const WAIT_LINE_EVERY: Duration = Duration::from_secs(30);
 const NOTE_COLUMNS_PIPED: usize = 160;
+/// Of a file that a tool names.
 const PATH_BYTES: usize = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
