@@ -142,7 +142,9 @@ pub fn an_approval_has_one_answer(evidence: &Evidence, run: &RunHistory) -> Find
     let Some((turn, _)) = run.work() else { return Ok(()) };
     let process = &evidence.processes[&turn.pid];
     // The owner's own command line decides what a one-shot may do.
-    if matches!(process.profile, Profile::Lines(_)) && asked == 0 || process.flaw == Some(Flaw::ToolsAnyway) {
+    if matches!(process.profile, Profile::Lines(_) | Profile::Once) && asked == 0
+        || process.flaw == Some(Flaw::ToolsAnyway)
+    {
         return Ok(());
     }
     require!(Approvals, allowed <= ran, "ran a command that nobody had allowed");

@@ -99,11 +99,13 @@ pub fn is_kept(evidence: &Evidence, run: &RunHistory) -> bool {
     // A cancel, the time limit or the node's own end has the last word on an ending.
     let says_so = failure.message.contains("It is kept on the node")
         || matches!(failure.kind, ErrorKind::Cancelled | ErrorKind::Timeout | ErrorKind::Interrupted);
+    // With a failing disk, a node cannot tell that an agent which never began has left nothing.
+    let untouched = run.attempts.last().map(|attempt| (Place::Node(attempt.node), attempt.stored));
+    let last_edit = evidence.visits(run).last().map(|visit| (visit.place, visit.last().0));
     says_so
-        && evidence
-            .visits(run)
-            .iter()
-            .any(|visit| has_failing_disk(evidence, visit.place, visit.last().0, run.ended()))
+        && last_edit
+            .or(untouched)
+            .is_some_and(|(place, at)| has_failing_disk(evidence, place, at, run.ended()))
 }
 
 fn has_failing_disk(evidence: &Evidence, place: Place, from: Moment, to: Moment) -> bool {
