@@ -189,7 +189,7 @@ impl Core {
             if quota::is_shared(failure, &windows, &refused, &target) {
                 self.change_account(now, &sharer, |account| {
                     account.spent = true;
-                    account.resets_at = failure.resets_at.filter(|at| *at > now.wall);
+                    account.resets_at = quota::expected_reset(failure.resets_at, Some(now.wall));
                     account.last_quota_error =
                         Some(QuotaError { at: now.wall, message: failure.message.clone() });
                 });

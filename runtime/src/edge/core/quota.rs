@@ -67,7 +67,7 @@ fn left_above(floor: f64, account: Option<&Account>, target: &Target, now: Times
 }
 
 /// When to expect the quota back, given the reset that was named when it was seen to be spent.
-fn expected_reset(named: Option<Timestamp>, seen_at: Option<Timestamp>) -> Option<Timestamp> {
+pub fn expected_reset(named: Option<Timestamp>, seen_at: Option<Timestamp>) -> Option<Timestamp> {
     match (named?, seen_at) {
         (named, Some(seen_at)) if named <= seen_at => seen_at
             .checked_add(LOOK_AGAIN_SOON)

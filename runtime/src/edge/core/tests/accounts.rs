@@ -90,7 +90,7 @@ fn a_probe_that_gets_no_answer_ends_with_its_timer_or_its_link() {
 #[test]
 fn the_reset_of_a_refusal_counts_only_if_it_is_still_to_come() {
     for (resets_in, spent_for) in
-        [(Some(120 * MINUTE), 120 * MINUTE), (Some(Duration::ZERO), 5 * MINUTE), (None, 5 * MINUTE)]
+        [(Some(120 * MINUTE), 120 * MINUTE), (Some(Duration::ZERO), 3 * SECOND), (None, 5 * MINUTE)]
     {
         let mut bench = Bench::new(&["a"]);
         let link = bench.connect("a", vec![]);

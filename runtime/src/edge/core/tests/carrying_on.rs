@@ -87,6 +87,17 @@ fn a_spent_account_is_read_now_and_then_and_again_before_its_task_wakes() {
 }
 
 #[test]
+fn a_refusal_that_names_a_reset_just_past_holds_its_task_for_seconds() {
+    let (mut bench, link) = Bench::with_task();
+    let resets_at = Some(bench.now.wall - SECOND);
+    bench.cut_short(link, Body::Error(Failure { resets_at, ..Failure::new(ErrorKind::Quota, "spent") }));
+    bench.pass(4 * SECOND);
+    assert_eq!(bench.count_probes(), 1);
+    bench.read(link, &[(100.0, None)]);
+    assert_eq!(bench.task().state, TaskState::Running);
+}
+
+#[test]
 fn a_probe_that_fails_holds_no_task_back() {
     let (mut bench, link) = Bench::with_task();
     bench.cut_short(link, spent());
