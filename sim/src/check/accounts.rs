@@ -6,10 +6,12 @@ use iop::domain::{ErrorKind, News, NodeState};
 
 use super::evidence::{Attempt, Evidence, FaultWindow, Moment, RunHistory};
 use super::{Finding, health, require};
-use crate::plan::{Place, PlannedRun, Target, Trouble};
+use crate::plan::{Agent, Place, PlannedRun, Profile, Target, Trouble};
 
 /// A CLI gives its reset in whole seconds.
 const RESET_ROUNDING: Duration = Duration::from_secs(1);
+/// How long an account rests whose reset, as it was named, has just passed.
+const SHORT_REST: Duration = Duration::from_secs(3);
 
 pub fn goes_where_it_was_sent(evidence: &Evidence, run: &RunHistory) -> Finding {
     for turn in &run.turns {
@@ -55,8 +57,8 @@ pub fn avoids_a_spent_account(evidence: &Evidence, run: &RunHistory) -> Finding 
                 .map(|other| known_spent(evidence, other, window))
                 .min();
             // The edge chooses an account before the commit that may also hold the news.
-            let knew = known.is_some_and(|known| known.at < stored.at);
-            let spent = knew && stored.at + RESET_ROUNDING < window.lifted.at;
+            let knew = known.filter(|known| known.at < stored.at);
+            let spent = knew.is_some_and(|known| stored.at < expected_back(evidence, profile, known, window));
             require!(
                 Routing,
                 !spent,
@@ -67,6 +69,18 @@ pub fn avoids_a_spent_account(evidence: &Evidence, run: &RunHistory) -> Finding 
         }
     }
     Ok(())
+}
+
+/// The earliest that the edge can expect the quota back, by what the CLI has told it.
+fn expected_back(evidence: &Evidence, profile: Profile, known: Moment, window: &FaultWindow) -> Duration {
+    let to_the_second = window.lifted.at.saturating_sub(RESET_ROUNDING);
+    if !matches!(profile, Profile::Tui(_) | Profile::Lines(Agent::Codex)) {
+        return to_the_second;
+    }
+    // These name a time of day, without its seconds.
+    let named = Duration::from_mins(window.lifted.at.as_secs() / 60);
+    let rested = (known.at + SHORT_REST).saturating_sub(evidence.commit_time_max());
+    named.max(rested).min(to_the_second)
 }
 
 /// When the edge stored that this window had turned this run away.
