@@ -205,7 +205,7 @@ impl AdapterSet {
         let (started, stop) = (self.started(), job.stop.clone());
         let (adapter, _) = started.find(&job.request.target).map_err(Failure::not_started)?;
         let turn = AssertUnwindSafe(adapter.run(job, sink)).catch_unwind();
-        let overdue = stop.cancelled().then(|()| sleep(STOP_GRACE));
+        let overdue = stop.cancelled().then(|()| stop_grace());
         tokio::select! {
             biased;
             outcome = turn => outcome.unwrap_or_else(|_| {
@@ -236,6 +236,14 @@ impl Started {
             Some(found) => return Ok(found),
         };
         Err(Failure::new(ErrorKind::Unavailable, message))
+    }
+}
+
+/// It is counted by the second, so that a pause of the machine does not use it up. The run would
+/// then end while its CLI is still alive.
+async fn stop_grace() {
+    for _ in 0..STOP_GRACE.as_secs() {
+        sleep(Duration::from_secs(1)).await;
     }
 }
 

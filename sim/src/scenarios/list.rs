@@ -165,6 +165,14 @@ scenarios! {
         scenario.at(10.0, Headless(Opencode), Quick).in_conversation().completes();
     }
 
+    fn a_conversation_has_one_process_when_its_node_pauses_during_a_cancel(scenario) {
+        scenario.node([Headless(Opencode)]);
+        let hung = scenario.at(2.0, Headless(Opencode), Quick).meets(Quirk::Hang);
+        hung.in_conversation().cancelled_after(1.0).fails_as(Cancelled);
+        scenario.at(2.5, Headless(Opencode), Quick).in_conversation().completes();
+        scenario.during(3.5..3.5, Node(0), Pause(seconds(8.0)));
+    }
+
     fn a_conversation_has_one_process_across_a_new_configuration(scenario) {
         scenario.node([CLAUDE, Once]);
         scenario.at(2.0, CLAUDE, Quick).in_conversation().completes();
