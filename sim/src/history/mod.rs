@@ -183,7 +183,7 @@ pub enum Step {
         folder: PathBuf,
         files: Snapshot,
     },
-    Edited(Patch),
+    Edited(Place, Patch),
     Checked {
         files: Snapshot,
         passed: bool,
@@ -390,7 +390,7 @@ impl fmt::Display for Step {
             Self::Found { checkout, files, .. } => {
                 write!(f, "agent finds {:?} in {}", files.keys(), checkout.display())
             }
-            Self::Edited(patch) => write!(f, "agent edits {:?}", patch.keys()),
+            Self::Edited(_, patch) => write!(f, "agent edits {:?}", patch.keys()),
             Self::Checked { files, passed } => {
                 write!(f, "check {} on {:?}", if *passed { "passes" } else { "fails" }, files.keys())
             }

@@ -92,7 +92,7 @@ impl WorkTree {
     pub fn edit(&self, run: TaskRun, patch: Patch) {
         if !self.program.is_over() {
             patch.iter().for_each(|(name, text)| self.put(name, text.as_deref()));
-            self.program.history.step(run.number, Step::Edited(patch));
+            self.program.history.step(run.number, Step::Edited(self.program.place, patch));
         }
     }
 }

@@ -117,12 +117,16 @@ impl<'a> Evidence<'a> {
     pub fn visits(&self, run: &RunHistory<'a>) -> Vec<Visit<'a>> {
         let mut visits: Vec<Visit> = Vec::new();
         for &(at, step) in &run.steps {
-            match (step, run.task_work(), visits.last_mut()) {
-                (Step::Found { place, checkout, folder, files }, Some(work), _) => {
+            match (step, run.task_work()) {
+                (Step::Found { place, checkout, folder, files }, Some(work)) => {
                     let versions = vec![(at, self.files(work.start_commit()).clone())];
                     visits.push(Visit { began: at, place: *place, checkout, folder, found: files, versions });
                 }
-                (Step::Edited(patch), _, Some(visit)) => {
+                (Step::Edited(place, patch), _) => {
+                    // After a restore, a node and its twin may both be at work on one run.
+                    let Some(visit) = visits.iter_mut().rfind(|visit| visit.place == *place) else {
+                        continue;
+                    };
                     let mut files = visit.last().1.clone();
                     apply(&mut files, patch);
                     visit.versions.push((at, files));
