@@ -88,14 +88,15 @@ fn a_probe_that_gets_no_answer_ends_with_its_timer_or_its_link() {
 }
 
 #[test]
-fn the_reset_of_a_refusal_counts_only_if_it_is_still_to_come() {
-    for (resets_in, spent_for) in
-        [(Some(120 * MINUTE), 120 * MINUTE), (Some(Duration::ZERO), 3 * SECOND), (None, 5 * MINUTE)]
+fn the_reset_of_a_refusal_does_not_count_if_it_is_long_past() {
+    for (resets_in_minutes, spent_for) in
+        [(Some(120), 120 * MINUTE), (Some(-1), 5 * MINUTE), (None, 5 * MINUTE)]
     {
         let mut bench = Bench::new(&["a"]);
         let link = bench.connect("a", vec![]);
         let id = bench.ask(hi()).id;
-        let resets_at = resets_in.map(|time| bench.now.wall + time);
+        let resets_at =
+            resets_in_minutes.map(|minutes| bench.now.wall + jiff::SignedDuration::from_mins(minutes));
         let failure = Failure { resets_at, ..Failure::new(ErrorKind::Quota, "spent") };
         bench.report(link, &id, 1, &[Body::Error(failure)]);
         assert_eq!(bench.ask(hi()).error.unwrap().resets_at, Some(bench.now.wall + spent_for));

@@ -91,7 +91,7 @@ fn a_refusal_that_names_a_reset_just_past_holds_its_task_for_seconds() {
     let (mut bench, link) = Bench::with_task();
     let resets_at = Some(bench.now.wall - SECOND);
     bench.cut_short(link, Body::Error(Failure { resets_at, ..Failure::new(ErrorKind::Quota, "spent") }));
-    bench.pass(4 * SECOND);
+    bench.pass(6 * SECOND);
     assert_eq!(bench.count_probes(), 1);
     bench.read(link, &[(100.0, None)]);
     assert_eq!(bench.task().state, TaskState::Running);
