@@ -350,7 +350,10 @@ pub fn tool_call(name: &str, input: &Value) -> String {
 
 /// A task's files lie deep in the node's folder, and the end of such a path says which file it is.
 fn path_end(path: &str) -> String {
-    let mut ends = path.match_indices('/').map(|(at, _)| &path[at..]).take_while(|_| path.len() > PATH_BYTES);
+    if path.len() <= PATH_BYTES {
+        return path.to_owned();
+    }
+    let mut ends = path.match_indices('/').map(|(at, _)| &path[at..]);
     ends.find(|end| end.len() <= PATH_BYTES).map_or_else(|| path.to_owned(), |end| format!("…{end}"))
 }
 
