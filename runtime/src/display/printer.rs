@@ -12,6 +12,8 @@ use tokio::sync::oneshot;
 
 /// Past this much that is not written yet, [`Printer::offer`] drops its text.
 const BACKLOG_BYTES_MAX: usize = 1 << 20;
+/// A line of a log waits this long for those that follow, so that they do not each wake the thread.
+const LOG_DELAY: Duration = Duration::from_millis(10);
 const FAREWELL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,7 @@ impl Paint {
 
 enum Job {
     Write(Stream, String),
+    Log(Stream, String),
     Report(oneshot::Sender<()>),
 }
 
@@ -97,6 +100,20 @@ enum Job {
 struct State {
     backlog_bytes: AtomicUsize,
     stdout_failure: OnceLock<io::ErrorKind>,
+}
+
+impl State {
+    fn perform(&self, job: Job) {
+        match job {
+            Job::Write(stream, text) | Job::Log(stream, text) => {
+                if let (Stream::Out, Err(error)) = (stream, stream.write(&text)) {
+                    self.stdout_failure.set(error.kind()).ok();
+                }
+                self.backlog_bytes.fetch_sub(text.len(), Ordering::Relaxed);
+            }
+            Job::Report(reply) => drop(reply.send(())),
+        }
+    }
 }
 
 /// Writes to both streams in the order given.
@@ -112,16 +129,11 @@ impl Printer {
         let printer = Self { jobs, state: Arc::default() };
         let state = printer.state.clone();
         std::thread::spawn(move || {
-            for job in queue {
-                match job {
-                    Job::Write(stream, text) => {
-                        if let (Stream::Out, Err(error)) = (stream, stream.write(&text)) {
-                            state.stdout_failure.set(error.kind()).ok();
-                        }
-                        state.backlog_bytes.fetch_sub(text.len(), Ordering::Relaxed);
-                    }
-                    Job::Report(reply) => drop(reply.send(())),
+            while let Ok(first) = queue.recv() {
+                if matches!(first, Job::Log(..)) {
+                    std::thread::sleep(LOG_DELAY);
                 }
+                std::iter::once(first).chain(queue.try_iter()).for_each(|job| state.perform(job));
             }
         });
         printer
@@ -145,7 +157,8 @@ impl Printer {
     /// For a log, which is better lost than waited for.
     pub fn offer(&self, stream: Stream, text: String) {
         if !self.is_behind() {
-            self.print(stream, text);
+            self.state.backlog_bytes.fetch_add(text.len(), Ordering::Relaxed);
+            self.jobs.send(Job::Log(stream, text)).ok();
         }
     }
 

@@ -49,14 +49,18 @@ impl ConversationFolder {
         self.host.files.write(&marker, "").map_err(|error| unwritable(&marker, &error))
     }
 
+    /// `marked` is the marker's time as far as the caller knows it, which spares most turns a read.
     /// A failure is only logged, since a full disk need not stop the run.
-    pub fn mark_used(&self) {
-        let (marker, now) = (self.path.join(LAST_USED), self.host.clock.wall());
-        if self.last_used().is_some_and(|at| now.duration_since(at).abs() < MARK_INTERVAL) {
+    pub fn mark_used(&self, marked: &mut Option<Timestamp>) {
+        let now = self.host.clock.wall();
+        *marked = marked.or_else(|| self.last_used());
+        if marked.is_some_and(|at| now.duration_since(at).abs() < MARK_INTERVAL) {
             return;
         }
-        if let Err(error) = self.host.files.write(&marker, &now.to_string()) {
-            tracing::warn!("cannot write {}: {error}", marker.display());
+        let marker = self.path.join(LAST_USED);
+        match self.host.files.write(&marker, &now.to_string()) {
+            Ok(()) => *marked = Some(now),
+            Err(error) => tracing::warn!("cannot write {}: {error}", marker.display()),
         }
     }
 
@@ -77,7 +81,7 @@ impl ConversationFolder {
             Some(last_used) if last_used < cutoff => self.host.files.remove_folder(&self.path)?,
             Some(_) => {}
             // An older version made it, so its time starts now.
-            None => self.mark_used(),
+            None => self.mark_used(&mut None),
         }
         Ok(())
     }

@@ -85,9 +85,9 @@ impl Headless {
             none => none.insert(self.process(spec, Some(folder.path()), &job).await?),
         };
         // Both before and after, since the node may die in a turn, and a turn may take days.
-        folder.mark_used();
+        folder.mark_used(&mut process.folder_marked);
         let outcome = HeadlessTurn::new(process, &mut job, sink, self.files()).play().await;
-        folder.mark_used();
+        folder.mark_used(&mut process.folder_marked);
         if outcome.is_ok() && process.session.is_none() {
             folder.mark_unresumable()?;
         }

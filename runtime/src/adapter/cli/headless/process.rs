@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use jiff::Timestamp;
 
 use crate::adapter::cli::parked::Parkable;
 use crate::adapter::cli::stream::{OutputStream, check_tools_off};
@@ -30,6 +31,8 @@ pub struct AgentProcess {
     pub session: Option<String>,
     /// A turn has completed on it, or has shown some work.
     pub has_history: bool,
+    /// When its conversation's folder was last marked as used.
+    pub folder_marked: Option<Timestamp>,
     phase: Phase,
     stream: OutputStream<dyn Protocol>,
     unread: VecDeque<Output>,
@@ -41,6 +44,7 @@ impl AgentProcess {
             spec,
             session,
             has_history: false,
+            folder_marked: None,
             phase: Phase::Starting,
             stream,
             unread: VecDeque::new(),
