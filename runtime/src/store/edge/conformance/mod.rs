@@ -35,6 +35,7 @@ macro_rules! conformance_suite {
             pruning_takes_what_is_old_and_leaves_the_rest_whole,
             pruning_leaves_no_hole_in_the_feed_and_keeps_its_count,
             filters_find_open_and_ended_runs_alike,
+            a_run_is_found_once_from_the_moment_that_it_ends,
             a_short_id_finds_its_runs_until_they_are_pruned,
             conversations_are_listed_from_the_last_used,
             a_task_is_found_by_its_id_its_key_and_its_state,

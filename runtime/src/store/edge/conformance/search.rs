@@ -66,6 +66,18 @@ pub async fn filters_find_open_and_ended_runs_alike(place: &impl Place) {
     assert_eq!(history.runs(older).await.unwrap().unwrap()[0].value.id, id("a"));
 }
 
+pub async fn a_run_is_found_once_from_the_moment_that_it_ends(place: &impl Place) {
+    let (store, history) = place.open().await;
+    let filter = RunFilter { words: Some("comma".into()), ..RunFilter::default() };
+    for count in 1..=70 {
+        let run = count.to_string();
+        store.commit(Arc::new(vec![accept(&run, None), end(&run, 1, 1, "Commas")])).await.unwrap();
+        let query = RunsQuery { limit: 99, filter: filter.clone(), ..RunsQuery::default() };
+        let found = history.runs(query).await.unwrap().unwrap();
+        assert_eq!((found.len(), &found[0].value.id), (count, &id(&run)));
+    }
+}
+
 pub async fn a_short_id_finds_its_runs_until_they_are_pruned(place: &impl Place) {
     let [old, open, other] = ["1-0123abcd", "2-0123abcd", "3-0123abce"];
     let writes = [

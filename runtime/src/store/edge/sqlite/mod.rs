@@ -34,6 +34,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("../../migrations/edge-2.sql")),
     M::up(include_str!("../../migrations/edge-3.sql")),
     M::up(include_str!("../../migrations/edge-4.sql")),
+    M::up(include_str!("../../migrations/edge-5.sql")),
 ];
 const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
 
@@ -45,7 +46,7 @@ struct SqliteStore {
 /// Locks the data folder for as long as the store is held.
 pub fn open(host: &Host, folder: &Path) -> Result<Opened, OpenError> {
     let (database, lock) = SCHEMA.open(host, folder)?;
-    let reader = database.connect_again();
+    let reader = database.connect_again().and_then(|reader| reader.now(search::prepare).map(|()| reader));
     let reader = reader.map_err(|cause| OpenError::Unusable { file: SCHEMA.file(folder), cause })?;
     Ok((Box::new(SqliteStore { database, _lock: lock }), Arc::new(SqliteHistory(reader))))
 }

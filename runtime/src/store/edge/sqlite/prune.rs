@@ -31,6 +31,7 @@ fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
             "DELETE FROM conversation_runs WHERE run = ?",
             "DELETE FROM run_denials WHERE run = ?",
             "DELETE FROM run_index WHERE rowid = (SELECT number FROM runs WHERE id = ?)",
+            "DELETE FROM unindexed_runs WHERE number = (SELECT number FROM runs WHERE id = ?)",
             "DELETE FROM runs WHERE id = ?",
         ] {
             execute(connection, sql, [id])?;

@@ -56,7 +56,7 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
                 "UPDATE runs SET state = ?2, ended_at = ?3, ending = ?4, text = ?5 WHERE id = ?1",
                 params![event.run.0, event.body.state().to_string(), Time(event.at), Json(&event.body), text],
             )?;
-            search::add(connection, &event.run)?;
+            search::add(connection, &event.run, long_text.is_some())?;
             insert(connection, event)
         }
         Write::Cancel(id) => run("UPDATE runs SET cancelled = 1 WHERE id = ?", params![id.0]),
