@@ -25,6 +25,8 @@
 //! | Marker | The turn |
 //! |---|---|
 //! | none | `reply:<prompt>`, in four deltas |
+//! | `[[say TEXT]]` | just that text |
+//! | `[[mend TEXT]]` | that text, once the system prompt says that an answer was refused |
 //! | `[[lines N]]` | `line 1` to `line N` |
 //! | `[[bytes N]]` | N times `x` |
 //! | `[[flood N]]` | `reply:<prompt>`, then N deltas, ` 1` to ` N` |

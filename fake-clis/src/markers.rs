@@ -70,7 +70,9 @@ impl<'a> Markers<'a> {
     /// The answer of a turn that calls no tool.
     pub fn deltas(self) -> Vec<String> {
         let reply = format!("reply:{}", self.0);
-        if let Some(count) = self.number::<u32>("flood") {
+        if let Some(text) = self.get("say") {
+            cut(text)
+        } else if let Some(count) = self.number::<u32>("flood") {
             std::iter::once(reply).chain((1..=count).map(|n| format!(" {n}"))).collect()
         } else if let Some(count) = self.number::<u32>("lines") {
             cut(&(1..=count).map(|n| format!("line {n}")).collect::<Vec<_>>().join("\n"))

@@ -171,7 +171,10 @@ impl Turn {
         if markers.has("think") {
             self.push(Step::Thinking("Let me think.".into()));
         }
-        if let Some(result) = &request.function_result {
+        let was_refused = request.system.as_ref().is_some_and(|system| system.contains("That was refused"));
+        if let Some(text) = markers.get("mend").filter(|_| was_refused) {
+            self.plan_answer(process, markers::cut(text));
+        } else if let Some(result) = &request.function_result {
             self.plan_answer(process, markers::cut(&format!("done:{result}")));
         } else if let Some(command) = markers.get("tool") {
             self.push(Step::Call(Call::Shell(command.into())));

@@ -26,6 +26,12 @@ struct Opencode {
 pub async fn run(process: &mut Process, input: &mut Input) -> Ended {
     let args = process.args.clone();
     let command = args.first().map(String::as_str);
+    if command == Some("models") {
+        let model =
+            serde_json::json!({"id": "mock-model", "capabilities": {"input": {"text": true, "image": true}}});
+        process.print(&format!("mock/mock-model\n{model:#}\n"));
+        return Ok(0);
+    }
     let help = match command {
         Some("run") => include_str!("../help/opencode-run.txt"),
         Some("acp") => include_str!("../help/opencode-acp.txt"),

@@ -53,6 +53,17 @@ pub const TASK_WAIT_SEC_DEFAULT: u32 = 24 * 3600;
 pub const WAIT_SEC_MAX: u32 = TIMEOUT_SEC_MAX;
 /// Those that one run or task names.
 pub const TARGETS_MAX: usize = 16;
+/// How many of iop's own agents may stand between a run and a person.
+pub const DEPTH_MAX: u32 = 2;
+/// The stop sequences of a call, and the bytes of those that a node is to look for.
+pub const STOPS_MAX: usize = 10_000;
+pub const STOP_BYTES_MAX: usize = 64 << 10;
+/// The items of earlier responses that one request names by their ids.
+pub const REFERENCES_MAX: usize = 10_000;
+/// An answer that is held back until it has been checked against its schema.
+pub const CHECKED_ANSWER_BYTES_MAX: usize = 4 * MIB;
+/// What a token is taken to be, where no model has counted.
+pub const TOKEN_BYTES: usize = 4;
 pub const ATTACHMENTS_MAX: usize = 32;
 /// One artifact. The largest is the pack of a whole repository.
 pub const ARTIFACT_BYTES_MAX: u64 = 4 << 30;

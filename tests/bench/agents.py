@@ -4,6 +4,8 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rig import Fleet, events, free_port, now, table
@@ -23,8 +25,9 @@ def first_text_ms(fleet: Fleet, agent: str) -> float:
     return first * 1000
 
 
-def measure(binaries: Path, agent: str) -> tuple[float, float]:
-    """The first turn, and the median of the later ones."""
+@contextmanager
+def on_mock(binaries: Path, agent: str) -> Iterator[Fleet]:
+    """A fleet whose one profile is the real CLI, pointed at its mock model."""
     port = str(free_port())
     with Fleet(binaries, {"cli": {"profiles": {agent: {"agent": agent}}}}) as fleet:
         mock = subprocess.Popen([sys.executable, "-B", CLIS / agent / "mock.py", port], stdout=subprocess.PIPE)
@@ -34,6 +37,12 @@ def measure(binaries: Path, agent: str) -> tuple[float, float]:
         pointed = subprocess.check_output(script, cwd=fleet.folder, env=os.environ | {"HOME": str(fleet.folder)})
         fleet.start_edge()
         fleet.start_nodes(dict(entry.split("=", 1) for entry in pointed.decode().split("\0") if entry))
+        yield fleet
+
+
+def measure(binaries: Path, agent: str) -> tuple[float, float]:
+    """The first turn, and the median of the later ones."""
+    with on_mock(binaries, agent) as fleet:
         first, *later = (first_text_ms(fleet, agent) for _ in range(1 + LATER_TURNS))
         return first, statistics.median(later)
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import agents
+import calls
 import growth
 import memory
 import peers
@@ -16,11 +17,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iop", type=Path, required=True, help="the folder of iop's binaries")
     parser.add_argument("--peer", type=Path, required=True, help="sandbox-agent's binary")
-    parser.add_argument("parts", nargs="*", help="peers, agents, growth, search, memory or tasks; all if none is named")
+    parser.add_argument("parts", nargs="*", help="peers, agents, calls, growth, search, memory or tasks; by default all")
     args = parser.parse_args()
     parts = {
         "peers": lambda: peers.compare(args.iop, args.peer),
         "agents": lambda: agents.compare(args.iop),
+        "calls": lambda: calls.compare(args.iop),
         "growth": lambda: growth.compare(args.iop),
         "search": lambda: search.compare(args.iop),
         "memory": lambda: memory.compare(args.iop),

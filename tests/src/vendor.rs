@@ -8,6 +8,7 @@ use crate::{Api, Reply};
 pub enum Vendor {
     OpenAi,
     Anthropic,
+    Responses,
 }
 
 /// One way to make a call.
@@ -24,6 +25,10 @@ pub const WAYS: [Way; 4] = [
     Way { vendor: Vendor::Anthropic, stream: true },
 ];
 
+/// Apart from [`WAYS`], since these bodies have `input` in place of `messages`.
+pub const RESPONSES: [Way; 2] =
+    [Way { vendor: Vendor::Responses, stream: false }, Way { vendor: Vendor::Responses, stream: true }];
+
 #[derive(Debug, Default)]
 pub struct Answer {
     pub status: u16,
@@ -33,6 +38,7 @@ pub struct Answer {
     pub calls: Vec<Value>,
     /// In OpenAI's words. Empty after an error.
     pub finish: String,
+    pub stop_sequence: Option<String>,
     /// Input and output.
     pub tokens: (u64, u64),
     /// The vendor's error object, from the body or from the stream; or null.
@@ -46,6 +52,7 @@ impl Way {
         match self.vendor {
             Vendor::OpenAi => "/v1/chat/completions",
             Vendor::Anthropic => "/v1/messages",
+            Vendor::Responses => "/v1/responses",
         }
     }
 
@@ -54,6 +61,9 @@ impl Way {
         let roles = ["user", "assistant"].iter().cycle();
         let messages: Value =
             roles.zip(texts).map(|(role, text)| json!({"role": role, "content": text})).collect();
+        if self.vendor == Vendor::Responses {
+            return json!({"model": model, "input": messages, "max_output_tokens": 1000, "stream": self.stream});
+        }
         let mut body =
             json!({"model": model, "messages": messages, "max_tokens": 1000, "stream": self.stream});
         if self.stream && self.vendor == Vendor::OpenAi {
@@ -66,6 +76,7 @@ impl Way {
         match self.vendor {
             Vendor::OpenAi => messages(&mut body).insert(0, json!({"role": "system", "content": system})),
             Vendor::Anthropic => body["system"] = system.into(),
+            Vendor::Responses => body["instructions"] = system.into(),
         }
         body
     }
@@ -80,7 +91,31 @@ impl Way {
                 json!([{"type": "function", "function": {"name": name, "description": description, "parameters": schema}}])
             }
             Vendor::Anthropic => json!([{"name": name, "description": description, "input_schema": schema}]),
+            Vendor::Responses => {
+                json!([{"type": "function", "name": name, "description": description, "parameters": schema}])
+            }
         };
+        body
+    }
+
+    /// Offers `weather`, and demands a call of it.
+    pub fn with_forced_tool(self, body: Value) -> Value {
+        let mut body = self.with_tool(body);
+        body["tool_choice"] = match self.vendor {
+            Vendor::OpenAi => json!({"type": "function", "function": {"name": "weather"}}),
+            Vendor::Anthropic => json!({"type": "tool", "name": "weather"}),
+            Vendor::Responses => json!({"type": "function", "name": "weather"}),
+        };
+        body
+    }
+
+    pub fn with_schema(self, mut body: Value, schema: &Value) -> Value {
+        let format = json!({"type": "json_schema", "name": "answer", "schema": schema, "strict": true});
+        match self.vendor {
+            Vendor::OpenAi => body["response_format"] = json!({"type": "json_schema", "json_schema": format}),
+            Vendor::Anthropic => body["output_config"] = json!({"format": format}),
+            Vendor::Responses => body["text"] = json!({"format": format}),
+        }
         body
     }
 
@@ -96,6 +131,10 @@ impl Way {
             Vendor::Anthropic => [
                 json!({"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": name, "input": input}]}),
                 json!({"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": result}]}),
+            ],
+            Vendor::Responses => [
+                json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()}),
+                json!({"type": "function_call_output", "call_id": id, "output": result}),
             ],
         });
         body
@@ -130,6 +169,8 @@ impl Way {
             (Vendor::OpenAi, true) => answer.take_chunks(&reply.text),
             (Vendor::Anthropic, false) => answer.take_message(&parse(&reply.text)),
             (Vendor::Anthropic, true) => answer.take_events(&reply.text),
+            (Vendor::Responses, false) => answer.take_response(&parse(&reply.text)),
+            (Vendor::Responses, true) => answer.take_response_events(&reply.text),
         }
         answer
     }
@@ -154,7 +195,9 @@ impl Answer {
         let error = &body["error"];
         assert!(error["type"].is_string() && error["message"].is_string(), "{body}");
         match vendor {
-            Vendor::OpenAi => assert!(error["code"].is_string() && error.get("param").is_some(), "{body}"),
+            Vendor::OpenAi | Vendor::Responses => {
+                assert!(error["code"].is_string() && error.get("param").is_some(), "{body}")
+            }
             Vendor::Anthropic => assert_eq!(body["type"], "error"),
         }
         self.error = error.clone();
@@ -224,22 +267,21 @@ impl Answer {
             }
         }
         let finish = match message["stop_reason"].as_str() {
-            Some("end_turn") => "stop",
+            Some("end_turn" | "stop_sequence") => "stop",
             Some("max_tokens") => "length",
             Some("tool_use") => "tool_calls",
             None => "",
             Some(other) => panic!("the stop reason {other}"),
         };
+        self.stop_sequence = message["stop_sequence"].as_str().map(str::to_owned);
+        assert_eq!(self.stop_sequence.is_some(), message["stop_reason"] == "stop_sequence");
         let count = |name| message["usage"][name].as_u64().unwrap();
         (self.finish, self.tokens) = (finish.to_owned(), (count("input_tokens"), count("output_tokens")));
     }
 
     fn take_events(&mut self, stream: &str) {
         let (mut message, mut blocks, mut order) = (Value::Null, Vec::<Value>::new(), String::new());
-        for event in stream.split_terminator("\n\n").filter(|event| !event.starts_with(':')) {
-            let (name, data) = event.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
-            let event = parse(data);
-            assert_eq!(event["type"], name);
+        for (name, event) in named_events(stream) {
             order += &format!("{} ", name.trim_start_matches("content_"));
             match (name, &event["delta"], blocks.last_mut()) {
                 ("message_start", ..) => message = event["message"].clone(),
@@ -251,6 +293,7 @@ impl Answer {
                     block["input"] = parse(text(&delta["partial_json"]))
                 }
                 ("message_delta", delta, _) => {
+                    message["stop_sequence"] = delta["stop_sequence"].clone();
                     (message["stop_reason"], message["usage"]) =
                         (delta["stop_reason"].clone(), event["usage"].clone());
                 }
@@ -266,10 +309,69 @@ impl Answer {
         message["content"] = blocks.into();
         self.take_message(&message);
     }
+
+    fn take_response(&mut self, response: &Value) {
+        assert!(response["object"] == "response" && response["error"].is_null(), "{response}");
+        for item in response["output"].as_array().unwrap() {
+            match text(&item["type"]) {
+                "message" => self.text += text(&item["content"][0]["text"]),
+                "function_call" => {
+                    let input = parse(text(&item["arguments"]));
+                    self.calls.push(json!({"id": item["call_id"], "name": item["name"], "input": input}));
+                }
+                other => panic!("an item of type {other}"),
+            }
+        }
+        let finish = match (text(&response["status"]), response["incomplete_details"]["reason"].as_str()) {
+            ("completed", None) if self.calls.is_empty() => "stop",
+            ("completed", None) => "tool_calls",
+            ("incomplete", Some("max_output_tokens")) => "length",
+            other => panic!("the status {other:?}"),
+        };
+        let count = |name| response["usage"][name].as_u64().unwrap();
+        (self.finish, self.tokens) = (finish.to_owned(), (count("input_tokens"), count("output_tokens")));
+    }
+
+    fn take_response_events(&mut self, stream: &str) {
+        let (mut order, mut streamed, mut items) = (String::new(), String::new(), Vec::new());
+        for (number, (name, event)) in named_events(stream).enumerate() {
+            assert_eq!(event["sequence_number"], number);
+            assert!(event["output_index"].is_null() || event["output_index"] == items.len(), "{event}");
+            order += &format!("{} ", name.trim_start_matches("response."));
+            match name {
+                "response.output_text.delta" => streamed += text(&event["delta"]),
+                "response.output_item.done" => items.push(event["item"].clone()),
+                "response.completed" | "response.incomplete" => {
+                    self.take_response(&event["response"]);
+                    assert_eq!((&self.text, &event["response"]["output"]), (&streamed, &json!(items)));
+                }
+                "error" => self.take_error(Vendor::Responses, &event),
+                _ => {}
+            }
+        }
+        let begun = "output_item.added content_part.added (output_text.delta )*";
+        let message = format!("{begun}output_text.done content_part.done output_item.done ");
+        let call =
+            "output_item.added function_call_arguments.delta function_call_arguments.done output_item.done ";
+        let grammar = format!(
+            "^created in_progress (({message})?({call})*(completed|incomplete)|({begun})?error failed) $"
+        );
+        assert!(regex::Regex::new(&grammar).unwrap().is_match(&order), "{order}");
+    }
+}
+
+fn named_events(stream: &str) -> impl Iterator<Item = (&str, Value)> {
+    stream.split_terminator("\n\n").filter(|event| !event.starts_with(':')).map(|event| {
+        let (name, data) = event.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
+        let event = parse(data);
+        assert_eq!(event["type"], name);
+        (name, event)
+    })
 }
 
 fn messages(body: &mut Value) -> &mut Vec<Value> {
-    body["messages"].as_array_mut().unwrap()
+    let key = if body["input"].is_array() { "input" } else { "messages" };
+    body[key].as_array_mut().unwrap()
 }
 
 #[track_caller]

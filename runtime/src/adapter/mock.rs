@@ -13,7 +13,8 @@ const TASK_FILE: &str = "mock-echo.txt";
 pub struct Mock(pub Arc<dyn Files>);
 
 pub fn target() -> Target {
-    let abilities = Abilities { chat: true, conversations: true, ..Abilities::default() };
+    let abilities =
+        Abilities { chat: true, conversations: true, checked_answers: true, ..Abilities::default() };
     Target { name: "mock/mock-echo".to_owned(), abilities, ..Target::default() }
 }
 

@@ -4,11 +4,13 @@ mod cli;
 mod mock;
 mod provider;
 mod registry;
+mod rules;
 mod sink;
 
 pub(crate) use cli::{ConversationTable, ProcessSet, ScriptOutcome, prune_folders, version_in};
 pub use cli::{agents_on_path, metered_key_warnings};
 pub(crate) use registry::{Registry, declared_targets};
+pub(crate) use rules::run_by_the_rules;
 pub(crate) use sink::{Report, Sink};
 
 use std::path::PathBuf;

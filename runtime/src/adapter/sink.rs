@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::rules::Gate;
 use crate::domain::usage::Window;
 use crate::domain::{Answer, Body, Completion, Finish, Outcome, Request, TokenUsage};
 use crate::limits::UNACKNOWLEDGED_BYTES_MAX;
@@ -32,6 +33,9 @@ pub(crate) struct Sink {
     session: Option<String>,
     has_shown_work: bool,
     usage: Option<TokenUsage>,
+    stop_sequence: Option<String>,
+    /// What [`Sink::emit`] is given goes through this first.
+    pub(super) gate: Option<Gate>,
 }
 
 impl Sink {
@@ -45,6 +49,8 @@ impl Sink {
             session: None,
             has_shown_work: false,
             usage: None,
+            stop_sequence: None,
+            gate: None,
         }
     }
 
@@ -53,7 +59,15 @@ impl Sink {
     }
 
     /// Waits while the edge is far behind, but never once the run is told to stop.
-    pub async fn emit(&mut self, mut body: Body) {
+    pub async fn emit(&mut self, body: Body) {
+        if let Some(text) = self.gate.as_mut().and_then(|gate| gate.release_before(&body)) {
+            self.send(Body::delta(text)).await;
+        }
+        let passed = match &mut self.gate {
+            Some(gate) => gate.pass(body),
+            None => Some(body),
+        };
+        let Some(mut body) = passed else { return };
         match &mut body {
             Body::Delta { text } | Body::Thinking { text } if text.is_empty() => return,
             Body::Delta { text } if text.len() > TEXT_BYTES_MAX => {
@@ -93,6 +107,16 @@ impl Sink {
         self.usage = usage;
     }
 
+    /// The answer, if the run completed now.
+    pub fn answer(&self) -> &str {
+        self.answer.completed(Finish::Stop)
+    }
+
+    /// The stop sequence that has ended the answer.
+    pub fn stopped_at(&mut self, sequence: Option<String>) {
+        self.stop_sequence = sequence;
+    }
+
     pub fn quota(&self, windows: Vec<Window>) {
         (self.report)(Report::Quota(windows));
     }
@@ -108,7 +132,8 @@ impl Sink {
         let body = match outcome {
             Ok(completion) => {
                 let usage = completion.usage.unwrap_or_else(|| estimate(completion.finish));
-                Body::Complete { text: String::new(), finish: completion.finish, usage }
+                let stop_sequence = self.stop_sequence.take();
+                Body::Complete { text: String::new(), finish: completion.finish, usage, stop_sequence }
             }
             Err(mut failure) => {
                 clip(&mut failure.message);

@@ -33,7 +33,8 @@ pub(super) fn split(history: &[Message], prompt: &str) -> Result<(Vec<Message>, 
     }
 }
 
-/// [`as_one_prompt_with_system`], for a CLI that gets its system prompt in another way.
+/// [`as_one_prompt_with_system`], for a CLI that gets its system prompt in another way. The caller
+/// attaches the history's images, in their order.
 pub(super) fn as_one_prompt(history: &[Message], prompt: &str) -> Result<String, Failure> {
     as_one_prompt_with_system(None, history, prompt)
 }
@@ -46,12 +47,23 @@ pub fn as_one_prompt_with_system(
     prompt: &str,
 ) -> Result<String, Failure> {
     let (earlier, last) = split(history, prompt)?;
-    if let (None, [], [Part::Text { text }]) = (system, earlier.as_slice(), last.parts.as_slice()) {
+    let mut texts = last.parts.iter().filter(|part| !matches!(part, Part::Image { .. }));
+    if let (None, [], Some(Part::Text { text }), None) =
+        (system, earlier.as_slice(), texts.next(), texts.next())
+    {
         return Ok(text.clone());
     }
+    let mut numbers = (1..).map(|number: usize| format!("attached image {number}"));
+    let mut without_images = |part: &Part| {
+        let mut part = part.clone();
+        part.images_mut().iter_mut().zip(&mut numbers).for_each(|(url, name)| *url = name);
+        part
+    };
     let turns = earlier.iter().chain([&last]).map(|message| match message.parts.as_slice() {
         [Part::Text { text }] => json!({"role": message.role, "content": text}),
-        parts => json!({"role": message.role, "content": parts}),
+        parts => {
+            json!({"role": message.role, "content": Vec::from_iter(parts.iter().map(&mut without_images))})
+        }
     });
     let system = system.map(|text| json!({"role": "system", "content": text}));
     let messages: Value = system.into_iter().chain(turns).collect();

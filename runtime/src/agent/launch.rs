@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Protocol;
-use crate::domain::{Approvals, Function};
+use crate::domain::{Approvals, Function, RawJson};
 
 /// All that is fixed for the life of a process. Two runs with equal specs can use the same one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +22,17 @@ pub struct Spec {
     pub args: Vec<String>,
     pub model: Option<String>,
     pub effort: Option<String>,
+    /// That effort is left out where the model does not have it.
+    pub effort_is_wish: bool,
     pub system: Option<String>,
+    /// What the answer is to fit. The system prompt says so too, for an agent that cannot be given it.
+    pub schema: Option<RawJson>,
+    /// The process is started before its call, whose `system` and `schema` come by [`Protocol::assign`].
+    pub ahead: bool,
+    /// Its one turn has an image.
+    pub images: bool,
+    /// See [`Request::depth`](crate::domain::Request::depth).
+    pub depth: u32,
     /// False for a chat turn, and for a run that gets the caller's functions alone.
     pub builtin_tools: bool,
     pub functions: Vec<Function>,

@@ -84,6 +84,10 @@ pub struct About {
     pub functions: bool,
     /// An image reaches its model.
     pub images: bool,
+    /// The least and the most effort that it takes.
+    pub efforts: [&'static str; 2],
+    /// Without its tools, it can be started [ahead](Spec::ahead) of any call.
+    pub starts_ahead: bool,
     /// The argument before a session's id that opens it in the TUI, and the variables that say where sessions are.
     pub resume: Option<(&'static str, &'static [&'static str])>,
     /// Arguments that print a help text, each with the flags in it that iop uses.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Spec;
 use crate::domain::usage::Window;
 use crate::domain::{Body, Failure, Message, Outcome, TokenUsage};
 
@@ -76,6 +77,9 @@ pub trait Emitter: Send + Sync {
 /// An agent's two-way protocol: `open`, then after `Ready` one `send` for each `End`.
 pub trait Protocol: Emitter {
     fn open(&mut self, out: &mut Vec<Output>);
+
+    /// Once, after `open`, for a process that was started [ahead](Spec::ahead). It is not ready before this.
+    fn assign(&mut self, _spec: &Spec, _out: &mut Vec<Output>) {}
 
     /// Starts a turn. `history` goes before `prompt`, as real turns where the agent can take them.
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure>;

@@ -14,6 +14,7 @@ mod sse;
 mod tasks;
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use axum::extract::Request;
 use axum::handler::Handler;
@@ -24,8 +25,9 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Json, Router};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
-use self::compatible::{Anthropic, OpenAi};
+use self::compatible::{Anthropic, OpenAi, Responses};
 use self::error::ApiError;
 use crate::config::Secret;
 use crate::domain::RunId;
@@ -33,6 +35,7 @@ use crate::edge::{Caller, Edge};
 use crate::host::{Clock, Host, Listener};
 
 const HEALTH_PATH: &str = "/healthz";
+const PREFLIGHT_CACHE_TIME: Duration = Duration::from_secs(600);
 
 /// Serves the API until `shutdown`.
 pub async fn serve(
@@ -40,6 +43,7 @@ pub async fn serve(
     edge: Edge,
     listener: Box<dyn Listener>,
     token: Secret,
+    origins: Vec<String>,
     shutdown: CancellationToken,
 ) {
     let router = routes()
@@ -47,9 +51,23 @@ pub async fn serve(
         .fold(Router::new(), |router, (_, path, handler)| router.route(path, handler))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn(guard))
+        .layer(middleware::from_fn(guard));
+    // A preflight has no token, so it is answered before the guard.
+    let router = if origins.is_empty() { router } else { router.layer(cors(&origins)) };
+    let router = router
+        .layer(middleware::from_fn(close_if_unauthenticated))
         .with_state(Api { edge: edge.for_caller(Caller::Api), clock: host.clock });
     server::serve(router, listener, token, shutdown).await;
+}
+
+fn cors(origins: &[String]) -> CorsLayer {
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::list(origins.iter().filter_map(|origin| origin.parse().ok())))
+        .allow_methods(AllowMethods::mirror_request())
+        .allow_headers(AllowHeaders::mirror_request())
+        .allow_private_network(true)
+        .expose_headers(["x-iop-run", "x-should-retry", "retry-after"].map(HeaderName::from_static))
+        .max_age(PREFLIGHT_CACHE_TIME)
 }
 
 #[derive(Clone)]
@@ -96,6 +114,10 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/models/{*model}", compatible::models::show),
         route(post, "/v1/chat/completions", compatible::answer::<OpenAi>),
         route(post, "/v1/messages", compatible::answer::<Anthropic>),
+        route(post, "/v1/messages/count_tokens", compatible::tokens::count_message),
+        route(post, "/v1/responses", compatible::answer::<Responses>),
+        route(get, "/v1/responses/{id}", compatible::responses::show),
+        route(post, "/v1/responses/input_tokens", compatible::tokens::count_response),
         route(get, HEALTH_PATH, metrics::health),
         route(get, "/metrics", metrics::show),
         route(get, "/openapi.json", async || Json(&*OPENAPI)),
@@ -119,10 +141,6 @@ async fn guard(request: Request, next: Next) -> Response {
         let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
         ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
     };
-    if !authenticated {
-        // Such a connection is closed before long, which must not catch a later request on it.
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => {
             let body = error_body.unwrap_or(ApiError::body)(&error);
@@ -130,6 +148,13 @@ async fn guard(request: Request, next: Next) -> Response {
         }
         None => response,
     }
+}
+
+/// Such a connection is closed before long, which must not catch a later request on it.
+async fn close_if_unauthenticated(request: Request, next: Next) -> Response {
+    let authenticated = request.extensions().get::<server::Authenticated>().is_some();
+    let close = (!authenticated).then_some([(header::CONNECTION, HeaderValue::from_static("close"))]);
+    (close, next.run(request).await).into_response()
 }
 
 async fn unknown_route(uri: Uri) -> ApiError {

@@ -1,7 +1,10 @@
 openapi: 3.1.0
 info:
   title: iop
-  description: Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
+  description: >-
+    Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
+    The server counts every `maxLength` in bytes of UTF-8. A body has at most 16 MiB, all that is meant for a
+    model 8 MiB together, and JSON of the caller's own 100 levels. A query parameter with no value counts as absent.
   version: set when served
 security: [{bearer: []}, {apiKey: []}]
 
@@ -31,19 +34,19 @@ paths:
       summary: List runs, newest first
       description: A page may be shorter than `limit`. Only an empty one is the last.
       parameters:
-        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 50}}
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, maximum: 18446744073709551615, default: 50}}
         - {name: before, in: query, description: The id of the last run of the page before, schema: {type: string}}
         - name: brief
           in: query
           description: For a table. Runs come with no `text`, `metadata` or long options, and the first KiB of `prompt`
           schema: {type: boolean, default: false}
         - {name: state, in: query, schema: {enum: [queued, running, complete, failed, cancelled]}}
-        - {name: node, in: query, schema: {type: string}}
-        - {name: target, in: query, description: The one asked for or the one that served, schema: {type: string}}
-        - {name: folder, in: query, description: The run's `cwd` is this or inside it, schema: {type: string}}
+        - {name: node, in: query, schema: &filter {type: string, maxLength: 4096}}
+        - {name: target, in: query, description: The one asked for or the one that served, schema: *filter}
+        - {name: folder, in: query, description: The run's `cwd` is this or inside it, schema: *filter}
         - {name: since, in: query, description: Made then or later, schema: {type: string, format: date-time}}
         - {name: until, in: query, description: Made before then, schema: {type: string, format: date-time}}
-        - {name: words, in: query, description: Each is in the prompt or the answer, schema: {type: string}}
+        - {name: words, in: query, description: Each is in the prompt or the answer, schema: *filter}
       responses:
         "200":
           description: One page
@@ -60,7 +63,7 @@ paths:
       summary: Read a run
       parameters:
         - &id {name: id, in: path, required: true, description: "The run's id, or its `short_id`", schema: {type: string}}
-        - {name: wait, in: query, description: Seconds to wait for the run's ending, schema: {type: number, minimum: 0}}
+        - {name: wait, in: query, description: Seconds to wait for the run's ending, schema: {type: number, minimum: 0, maximum: 1.0e+19}}
       responses:
         "200": {description: The run, content: {application/json: *run}}
         default: *error
@@ -72,7 +75,7 @@ paths:
       parameters:
         - *id
         - $ref: "#/components/parameters/LastEventId"
-        - &after {name: after, in: query, description: In place of Last-Event-ID, schema: {type: integer, minimum: 0}}
+        - &after {name: after, in: query, description: In place of Last-Event-ID, schema: {$ref: "#/components/schemas/Count"}}
       responses:
         "200": {description: The events, content: {text/event-stream: *events}}
         "204": {description: The cursor is at or past the run's ending}
@@ -110,7 +113,7 @@ paths:
       summary: List conversations, the last used first
       parameters:
         - {name: name, in: query, description: Only this one, schema: {type: string}}
-        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 50}}
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, maximum: 18446744073709551615, default: 50}}
         - {name: before, in: query, description: The `last_run` of the last of the page before, schema: {type: string}}
       responses:
         "200":
@@ -142,8 +145,8 @@ paths:
       description: They come with the first KiB of `prompt` and `text`, and no messages, packs, files or check output.
       parameters:
         - {name: all, in: query, description: Also those that were applied or dropped, schema: {type: boolean, default: false}}
-        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, default: 100}}
-        - {name: before, in: query, description: The id of the last task of the page before, schema: {type: integer}}
+        - {name: limit, in: query, description: At most 1000 are given, schema: {type: integer, minimum: 0, maximum: 18446744073709551615, default: 100}}
+        - {name: before, in: query, description: The id of the last task of the page before, schema: &task-number {type: integer, minimum: 0, maximum: 4294967295}}
       responses:
         "200":
           description: One page
@@ -159,8 +162,8 @@ paths:
       operationId: getTask
       summary: Read a task
       parameters:
-        - &task-id {name: id, in: path, required: true, schema: {type: integer}}
-        - {name: wait, in: query, description: Seconds to wait until it has no open run, schema: {type: number, minimum: 0}}
+        - &task-id {name: id, in: path, required: true, schema: *task-number}
+        - {name: wait, in: query, description: Seconds to wait until it has no open run, schema: {type: number, minimum: 0, maximum: 1.0e+19}}
       responses: &the-task
         "200": {description: The task, content: *task}
         default: *error
@@ -208,7 +211,7 @@ paths:
         required: true
         content:
           application/json:
-            schema: {type: object, required: [commit], additionalProperties: false, properties: {commit: {type: string}}}
+            schema: {type: object, required: [commit], additionalProperties: false, properties: {commit: &commit {$ref: "#/components/schemas/Commit"}}}
       responses: *the-task
   /v1/artifacts/{digest}:
     put:
@@ -216,12 +219,12 @@ paths:
       summary: Check an artifact's pieces against its digest, and keep it
       description: 404 if a piece is missing, so a call before the upload tells whether one is needed.
       parameters:
-        - &digest {name: digest, in: path, required: true, description: "Its SHA-256, in hex", schema: {type: string}}
+        - &digest {name: digest, in: path, required: true, description: "Its SHA-256, in hex", schema: &sha {type: string, pattern: "^[0-9a-f]{64}$"}}
       requestBody:
         required: true
         content:
           application/json:
-            schema: {type: object, required: [bytes], additionalProperties: false, properties: {bytes: {type: integer}}}
+            schema: {type: object, required: [bytes], additionalProperties: false, properties: {bytes: {type: integer, minimum: 0, maximum: 4294967296}}}
       responses:
         "204": {description: The edge has it}
         default: *error
@@ -229,8 +232,10 @@ paths:
     put:
       operationId: putPiece
       summary: Upload 1 MiB of an artifact, or the rest of it
-      parameters: [*digest, &number {name: number, in: path, required: true, schema: {type: integer, minimum: 0}}]
-      requestBody: {required: true, content: {application/octet-stream: {}}}
+      parameters: [*digest, &number {name: number, in: path, required: true, schema: {type: integer, minimum: 0, maximum: 4095}}]
+      requestBody:
+        required: true
+        content: {application/octet-stream: {schema: {type: string, format: binary, minLength: 1, maxLength: 1048576}}}
       responses:
         "204": {description: It is stored}
         default: *error
@@ -245,7 +250,7 @@ paths:
     get:
       operationId: getPacks
       summary: Read the chain of packs of a repository's newest task, so as to upload only what is new
-      parameters: [*id]
+      parameters: [{name: id, in: path, required: true, schema: &repository {type: string, pattern: "^[0-9a-f]{32}$"}}]
       responses:
         "200":
           description: The chain, which is empty for an unknown repository
@@ -293,7 +298,16 @@ paths:
         required: true
         content:
           application/json: &alias
-            schema: {type: object, required: [alias], additionalProperties: false, properties: {alias: {type: string}}}
+            schema:
+              type: object
+              required: [alias]
+              additionalProperties: false
+              properties:
+                alias:
+                  type: string
+                  maxLength: 64
+                  description: Letters of any script count as letters
+                  pattern: "^[A-Za-z0-9\\u0080-\\uffff][A-Za-z0-9._\\u0080-\\uffff-]*$"
       responses:
         "201":
           description: The join string holds the node's token, and is shown only now
@@ -369,6 +383,39 @@ paths:
       parameters: [$ref: "#/components/parameters/IdempotencyKey"]
       requestBody: *vendor-request
       responses: *vendor-responses
+  /v1/messages/count_tokens:
+    post:
+      operationId: countMessageTokens
+      summary: An estimate of a message request's tokens
+      requestBody: *vendor-request
+      responses: &count
+        "200":
+          description: The estimate
+          content: {application/json: {schema: {type: object, required: [input_tokens], properties: {input_tokens: {type: integer}}}}}
+        default: *vendor-error
+  /v1/responses:
+    post:
+      operationId: createResponse
+      summary: A run, asked and answered as OpenAI's responses are
+      parameters: [$ref: "#/components/parameters/IdempotencyKey"]
+      requestBody: &response-request
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ResponseRequest"}}}
+      responses: *vendor-responses
+  /v1/responses/{id}:
+    get:
+      operationId: getResponse
+      summary: Read a response again
+      parameters: [{name: id, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The response in the vendor's shape, content: {application/json: {schema: {type: object}}}}
+        default: *vendor-error
+  /v1/responses/input_tokens:
+    post:
+      operationId: countResponseTokens
+      summary: An estimate of a response request's tokens
+      requestBody: *response-request
+      responses: *count
   /healthz:
     get:
       operationId: getHealth
@@ -400,9 +447,9 @@ components:
     apiKey: {type: apiKey, in: header, name: x-api-key}
   parameters:
     IdempotencyKey:
-      {name: Idempotency-Key, in: header, description: The same key and request give the same run, schema: {type: string}}
+      {name: Idempotency-Key, in: header, description: The same key and request give the same run, schema: {type: string, minLength: 1, maxLength: 256}}
     LastEventId:
-      {name: Last-Event-ID, in: header, description: The `seq` of the last event seen, schema: {type: integer, minimum: 0}}
+      {name: Last-Event-ID, in: header, description: The `seq` of the last event seen, schema: {$ref: "#/components/schemas/Count"}}
   responses:
     Error:
       description: A refusal
@@ -434,37 +481,50 @@ components:
                 required: [type, message, kind]
                 properties: {type: {type: string}, message: {type: string}, kind: {type: string}}
   schemas:
+    Count: {type: integer, minimum: 0, maximum: 18446744073709551615}
+    Commit: {type: string, pattern: "^([0-9a-f]{40}|[0-9a-f]{64})$"}
+    Command: {type: string, maxLength: 65536, pattern: "^[^\\x00]*[^\\x00\\s][^\\x00]*$"}
+    Word: {type: [string, "null"], maxLength: 256, pattern: "^[^-\\s\\x00-\\x1f\\x7f-\\x9f][^\\s\\x00-\\x1f\\x7f-\\x9f]*$"}
     NewRun:
       type: object
       required: [target, prompt]
       additionalProperties: false
       properties:
         target: {type: string, description: "`adapter/model`, or the model alone where that is unambiguous"}
-        prompt: {type: string}
+        prompt: {type: string, pattern: '\S', maxLength: 8388608}
         node: {type: [string, "null"], description: Run only on this node}
         agentic: {type: [boolean, "null"], default: true, description: "False is a chat turn: no tools, files or project context"}
-        system: {type: [string, "null"]}
-        conversation: {type: [string, "null"], description: Runs with the same name share their history}
+        system: {type: [string, "null"], maxLength: 8388608}
+        conversation: {type: [string, "null"], minLength: 1, maxLength: 256, description: Runs with the same name share their history}
         cwd: {type: [string, "null"], description: A folder inside the node's workspace}
-        timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800}
-        metadata: {description: "Any JSON, kept with the run"}
+        timeout_sec: {type: [integer, "null"], minimum: 1, maximum: 604800, default: 1800}
+        metadata: {description: "Any JSON of up to 64 KiB, kept with the run"}
         allow:
           type: [array, "null"]
-          items: {type: string}
-          description: "Commands that the agent may run, with any further arguments, and chained to nothing"
+          maxItems: 256
+          items: &command {$ref: "#/components/schemas/Command"}
+          description: "Commands that the agent may run, with any further arguments, and chained to nothing. 64 KiB in all"
         approvals: {enum: [edits, ask, allow, null], description: In place of the profile's}
-        fallbacks: {type: [array, "null"], items: {type: string}, description: Further targets in order of preference}
-        wait_sec: {type: [integer, "null"], minimum: 0, description: "How long it may be queued; by default `timeout_sec`"}
-        model: {type: [string, "null"], description: In place of the profile's}
-        effort: {type: [string, "null"], description: "How hard the model thinks, in its agent's own word"}
-        attachments: {type: [array, "null"], items: {$ref: "#/components/schemas/Attachment"}}
+        fallbacks: {type: [array, "null"], maxItems: 16, items: {type: string}, description: Further targets in order of preference}
+        wait_sec: {type: [integer, "null"], minimum: 0, maximum: 604800, description: "How long it may be queued; by default `timeout_sec`"}
+        model: {$ref: "#/components/schemas/Word", description: In place of the profile's. Not with `fallbacks`}
+        effort: {$ref: "#/components/schemas/Word", description: "How hard the model thinks, in its agent's own word"}
+        attachments: {type: [array, "null"], maxItems: 32, items: {$ref: "#/components/schemas/Attachment"}}
+        depth: {type: [integer, "null"], minimum: 0, maximum: 2, description: How many of iop's own agents wait for it}
+      not: {required: [model, fallbacks], properties: {model: {type: string}, fallbacks: {type: array, minItems: 1}}}
     Attachment:
-      type: object
-      required: [type, name]
-      properties: {name: {type: string}}
       oneOf:
-        - {required: [text], properties: {type: {const: text}, text: {type: string}}}
-        - {required: [url], properties: {type: {const: image}, url: {type: string, description: A `data:` URL in base64}}}
+        - type: object
+          required: [type, name, text]
+          additionalProperties: false
+          properties: {type: {const: text}, name: {type: string}, text: {type: string}}
+        - type: object
+          required: [type, name, url]
+          additionalProperties: false
+          properties:
+            type: {const: image}
+            name: {type: string}
+            url: {type: string, pattern: "^data:image/[^;]*;base64,([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?$"}
     Conversation:
       type: object
       required: [name, target, agentic, cwd, node, served_by, session, turns, last_run, last_run_at]
@@ -569,6 +629,7 @@ components:
             text: {type: string}
             finish: {enum: [stop, length, tool_calls]}
             usage: {$ref: "#/components/schemas/Tokens"}
+            stop_sequence: {type: string, description: The one that ended the answer}
         - required: [kind, message]
           properties: {type: {const: error}, kind: *kind, message: {type: string}, resets_at: *time, code: *code, usage: {$ref: "#/components/schemas/Tokens"}}
     Change:
@@ -603,48 +664,56 @@ components:
       required: [prompt, repository, base, targets]
       additionalProperties: false
       properties:
-        prompt: {type: string}
-        repository: {type: string, description: 32 hex digits that the client chose for it}
-        repository_name: {type: string}
-        base: &base {$ref: "#/components/schemas/Base"}
+        prompt: {type: string, pattern: '\S', maxLength: 262144}
+        repository: *repository
+        repository_name: {type: string, maxLength: 4096, pattern: "^[^\\x00]*$"}
+        base: &base {$ref: "#/components/schemas/Base", properties: {packs: {minItems: 1}}}
         targets: {type: array, items: {type: string}, minItems: 1, maxItems: 16, description: In order of preference}
         settings: &settings {$ref: "#/components/schemas/TaskSettings"}
     TaskSettings:
       type: object
       additionalProperties: false
       properties:
-        folder: {type: string, description: Where in the repository the agent starts}
-        setup: &optional-text {type: [string, "null"]}
-        check: *optional-text
+        folder:
+          type: string
+          description: Where in the repository the agent starts, with no `.` or `..`
+          maxLength: 4096
+          pattern: "^[^\\x00]*$"
+          not: {pattern: '^/|^\.(/|$)|(^|/)\.\.(/|$)'}
+        setup: &script {anyOf: [{$ref: "#/components/schemas/Command", maxLength: 4096}, type: "null"]}
+        check: *script
         rounds: {type: integer, minimum: 1, maximum: 20, default: 3}
-        allow: &texts {type: array, items: {type: string}}
+        allow: {type: array, maxItems: 256, items: *command}
         approvals: {enum: [edits, ask, allow, null]}
-        node: *optional-text
-        timeout_sec: {type: [integer, "null"], minimum: 1, default: 1800, description: For each run}
-        wait_sec: {type: integer, minimum: 0, default: 86400, description: For all its runs together}
+        node: &optional-text {type: [string, "null"]}
+        timeout_sec: {type: [integer, "null"], minimum: 1, maximum: 604800, default: 1800, description: For each run}
+        wait_sec: {type: integer, minimum: 0, maximum: 4294967295, default: 86400, description: For all its runs together}
         fresh: {type: boolean, default: false}
-        model: *optional-text
-        effort: *optional-text
+        model: {$ref: "#/components/schemas/Word"}
+        effort: {$ref: "#/components/schemas/Word"}
+        depth: {type: integer, minimum: 0, maximum: 2}
         attached:
           type: [object, "null"]
           description: Its artifact is a JSON list of Attachment
           required: [artifact, has_images]
+          additionalProperties: false
           properties: {artifact: {$ref: "#/components/schemas/Artifact"}, has_images: {type: boolean}}
     TaskReply:
       type: object
       additionalProperties: false
       properties:
-        prompt: {type: string, description: It may be left out with a `rebase`}
+        prompt: {type: string, maxLength: 262144, description: It may be left out with a `rebase`}
         targets: {type: array, items: {type: string}, maxItems: 16}
         rebase:
           type: [object, "null"]
           description: The change, which the client has moved onto another base, and uploaded
           required: [base, conflicts]
+          additionalProperties: false
           properties:
-            from: {type: [string, "null"], description: The checkpoint that was moved}
+            from: {anyOf: [*commit, type: "null"], description: The checkpoint that was moved}
             base: *base
             change: &optional-checkpoint {oneOf: [$ref: "#/components/schemas/Checkpoint", type: "null"]}
-            conflicts: *texts
+            conflicts: &texts {type: array, items: {type: string}}
     TaskState: {enum: [queued, running, ready, unchanged, failed, cancelled, applied, dropped]}
     Task:
       type: object
@@ -655,7 +724,7 @@ components:
         prompt: {type: string}
         repository: {type: string}
         repository_name: {type: string}
-        base: *base
+        base: {$ref: "#/components/schemas/Base"}
         targets: *texts
         settings: *settings
         runs: *texts
@@ -693,23 +762,23 @@ components:
       type: object
       required: [commit, packs]
       properties:
-        commit: {type: string}
-        head: {type: [string, "null"], description: The owner's own commit under it}
-        branch: *optional-text
-        included: {type: [string, "null"], description: A commit of the files that `.worktreeinclude` names}
-        packs: {type: array, items: {$ref: "#/components/schemas/Pack"}}
+        commit: *commit
+        head: {anyOf: [*commit, type: "null"], description: The owner's own commit under it}
+        branch: {type: [string, "null"], maxLength: 4096, pattern: "^[^\\x00]*$"}
+        included: {anyOf: [*commit, type: "null"], description: A commit of the files that `.worktreeinclude` names}
+        packs: {type: array, maxItems: 256, items: {$ref: "#/components/schemas/Pack"}}
     Pack:
       type: object
       required: [artifact, tips]
-      properties: {artifact: &artifact {$ref: "#/components/schemas/Artifact"}, tips: *texts, shallow: *texts}
+      properties: {artifact: &artifact {$ref: "#/components/schemas/Artifact"}, tips: &commits {type: array, items: *commit}, shallow: *commits}
     Artifact:
       type: object
       required: [digest, bytes]
-      properties: {digest: {type: string}, bytes: {type: integer}}
+      properties: {digest: *sha, bytes: &count-of {$ref: "#/components/schemas/Count"}}
     Checkpoint:
       $ref: "#/components/schemas/DiffStat"
       required: [commit, pack, patch]
-      properties: {commit: {type: string}, pack: *artifact, patch: *artifact}
+      properties: {commit: *commit, pack: *artifact, patch: *artifact}
     DiffStat:
       type: object
       required: [files, files_changed, added, removed]
@@ -720,10 +789,10 @@ components:
           items:
             type: object
             required: [path, added, removed]
-            properties: {path: {type: string}, added: {type: integer}, removed: {type: integer}}
-        files_changed: {type: integer}
-        added: {type: integer}
-        removed: {type: integer}
+            properties: {path: {type: string}, added: *count-of, removed: *count-of}
+        files_changed: *count-of
+        added: *count-of
+        removed: *count-of
     Check:
       type: object
       required: [command, commit, passed, output]
@@ -769,10 +838,11 @@ components:
             chat: {type: boolean}
             conversations: {type: boolean}
             functions: {type: boolean, description: Takes the caller's `tools`}
-            model_api: {type: boolean, description: "Takes `tool_choice`, a response format and images"}
+            model_api: {type: boolean, description: "Is passed `tool_choice`, a response format and images as they are"}
+            checked_answers: {type: boolean, description: Its node sees to `tool_choice` and a response format}
             shared_process: {type: boolean, description: Plain runs take turns on one process and share its history}
             quota: {type: boolean, description: Its quota can be read}
-            images: {type: boolean, description: Takes images among a run's `attachments`}
+            images: {type: boolean, description: Takes images}
             model: {type: boolean, description: Takes a run's `model`}
             effort: {type: boolean, description: Takes a run's `effort`}
     Account:
@@ -812,5 +882,15 @@ components:
       properties:
         model: {type: string, description: A target}
         messages: {type: array, items: {type: object}}
-        tools: {type: array, items: {type: object}, description: With none the run is a chat turn}
-        stream: {type: boolean}
+        tools: &tools {type: [array, "null"], items: {type: object}, description: With none the run is a chat turn}
+        stream: &flag {type: [boolean, "null"]}
+    ResponseRequest:
+      type: object
+      description: OpenAI's own request body.
+      required: [model, input]
+      properties:
+        model: {type: string, description: A target}
+        input: {type: [string, array, "null"], items: {type: object}}
+        previous_response_id: *optional-text
+        tools: *tools
+        stream: *flag

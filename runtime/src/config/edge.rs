@@ -32,7 +32,7 @@ pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Probl
 }
 
 fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
-    let keys = keys!(field: listen, token)?;
+    let keys = keys!(field: listen, token, origins)?;
     let listen = address::read(&keys.listen)?.unwrap_or_else(|| API_LISTEN.to_owned());
     if listen == nodes_listen && !listen.ends_with(":0") {
         return Err(keys.listen.problem(format!("{listen} is where nodes dial; choose another port")));
@@ -41,7 +41,28 @@ fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
     if let Some(token) = &token {
         address::check_token(token, &listen).map_err(|why| keys.token.problem(why))?;
     }
-    Ok(ApiConfig { listen, token })
+    let origins = keys.origins.items().iter().map(origin).collect::<Result<_, _>>()?;
+    Ok(ApiConfig { listen, token, origins })
+}
+
+/// A browser sends it in lower case, with no slash at its end and no default port.
+fn origin(field: &Field<'_>) -> Result<String, Problem> {
+    let text = field.text()?.unwrap_or_default().trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_made_of = |part: &str, signs: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    };
+    match text.split_once("://") {
+        Some((scheme, host)) if is_made_of(scheme, "+-.") && is_made_of(host, "-._:[]") => {
+            let without_default_port = match scheme {
+                "http" => host.strip_suffix(":80"),
+                "https" => host.strip_suffix(":443"),
+                _ => None,
+            };
+            Ok(format!("{scheme}://{}", without_default_port.unwrap_or(host)))
+        }
+        _ => Err(field
+            .problem("is not one page's origin; write it like http://localhost:5173, with no path or `*`")),
+    }
 }
 
 fn console(field: &Field<'_>) -> Result<ConsoleConfig, Problem> {

@@ -60,7 +60,7 @@ advertise: edge.example:7700
 data_dir: data/edge
 lost_after_sec: 60
 keep_runs_days: 30
-api: {listen: 0, token: api-secret}
+api: {listen: 0, token: api-secret, origins: http://localhost:5173/}
 console: {adapter: cli, model: work, timeout_sec: 600}
 nodes:
   - alias: desk

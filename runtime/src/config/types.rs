@@ -51,6 +51,8 @@ pub struct ApiConfig {
     pub listen: String,
     /// Absent: made at first start, and kept in `data_dir`.
     pub token: Option<Secret>,
+    /// Those of the web pages that may call it, as a browser writes them.
+    pub origins: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

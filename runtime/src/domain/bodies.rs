@@ -11,7 +11,7 @@ use super::{
 use super::{TaskId, TaskState, TokenUsage};
 
 /// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NewRun {
     pub target: String,
@@ -37,6 +37,8 @@ pub struct NewRun {
     pub effort: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attachments: Option<Vec<Attachment>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<u32>,
 }
 
 impl From<NewRun> for Request {
@@ -58,6 +60,7 @@ impl From<NewRun> for Request {
             model,
             effort,
             attachments,
+            depth,
         } = new;
         let plain = Self::new(target, prompt);
         Self {
@@ -75,6 +78,7 @@ impl From<NewRun> for Request {
             model,
             effort,
             attachments: attachments.unwrap_or_default(),
+            depth: depth.unwrap_or(0),
             ..plain
         }
     }

@@ -76,6 +76,9 @@ pub enum Body {
         text: String,
         finish: Finish,
         usage: TokenUsage,
+        /// The stop sequence that ended it, where that is known.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stop_sequence: Option<String>,
     },
     Error(Failure),
 }

@@ -93,6 +93,11 @@ impl Failure {
         Self { code: Some(ErrorCode::NotStarted), ..self }
     }
 
+    /// Takes that mark away.
+    pub fn after_start(self) -> Self {
+        Self { code: self.code.filter(|code| *code != ErrorCode::NotStarted), ..self }
+    }
+
     pub fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "the run was cancelled")
     }

@@ -20,6 +20,11 @@ impl RawJson {
         self.as_str().starts_with('{')
     }
 
+    /// The response schema that stands for OpenAI's `json_object`.
+    pub fn is_any_object(&self) -> bool {
+        self.as_str() == r#"{"type":"object"}"#
+    }
+
     /// For the few places that must look inside.
     pub fn to_value(&self) -> Value {
         serde_json::from_str(self.as_str()).unwrap_or_default()

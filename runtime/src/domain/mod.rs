@@ -22,7 +22,7 @@ mod task;
 pub mod usage;
 
 pub use answer::Answer;
-pub use attachment::{Attached, Attachment, split_data_url};
+pub use attachment::{Attached, Attachment, image_type, split_data_url};
 pub use change::{ApprovalState, Change, News, NodeState};
 pub use denial::Denial;
 pub use event::{Body, Completion, Event, Finish, Outcome, TokenUsage};
@@ -32,7 +32,7 @@ pub use needs::{Needs, Unsupported};
 pub use repository::{
     Artifact, ArtifactHasher, Base, Checkpoint, CommitId, DiffStat, Digest, FileChange, Pack, RepositoryId,
 };
-pub use request::{Function, Message, Part, Request, Role, Sampling, ToolChoice};
+pub use request::{DEPTH_VARIABLE, Function, Message, Part, Request, Role, Sampling, ToolChoice};
 pub use run::{AN_APPROVAL, ConversationSummary, Run, RunFilter, RunOptions};
 pub use target::{Abilities, Approvals, Capability, NodeStatus, Rest, Target, TargetName};
 pub use task::{
@@ -114,3 +114,7 @@ macro_rules! named_by_serde {
     )+};
 }
 named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase);
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}

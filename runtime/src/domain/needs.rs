@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Capability, ErrorKind, Failure, Part, Request, Target, ToolChoice};
+use super::{Capability, ErrorKind, Failure, Function, Part, Request, Target, ToolChoice};
 
 /// All that decides which accounts can take a request. The queue groups runs by it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,13 +12,17 @@ pub struct Needs {
     functions: bool,
     tool_choice: bool,
     response_schema: bool,
+    /// It forces a call of one function, whose input can be asked for as a schema.
+    one_call: bool,
     images: bool,
+    image_urls: bool,
     attached_images: bool,
     model: bool,
     effort: bool,
     checkout: bool,
     /// See [`Request::is_plain`].
     pub plain: bool,
+    pub depth: u32,
     /// A node that lacks one of these would ignore a field of the request.
     pub capabilities: BTreeSet<Capability>,
 }
@@ -44,6 +48,8 @@ impl Request {
             model,
             effort,
             attachments,
+            depth,
+            route_state: _,
             history: _,
             target: _,
             fallbacks: _,
@@ -63,6 +69,7 @@ impl Request {
         } = self;
         let capability = |part: &Part| match part {
             Part::Call { provider_state: Some(_), .. } => Some(Capability::ProviderState),
+            Part::Result { images, .. } if !images.is_empty() => Some(Capability::ResultImages),
             _ => None,
         };
         let permissions = self.sets_permissions().then_some(Capability::Permissions);
@@ -76,7 +83,10 @@ impl Request {
             functions: !functions.is_empty(),
             tool_choice: *tool_choice != ToolChoice::Auto,
             response_schema: response_schema.is_some(),
-            images: self.parts().any(|part| matches!(part, Part::Image { .. })),
+            one_call: self.only_call().is_some(),
+            images: self.images().next().is_some(),
+            image_urls: self.images().any(|url| !url.starts_with("data:")),
+            depth: *depth,
             attached_images: self.attaches_images(),
             model: model.is_some(),
             effort: effort.is_some(),
@@ -88,7 +98,17 @@ impl Request {
                 .chain(permissions)
                 .chain(options)
                 .chain(work.as_ref().map(|_| Capability::Tasks))
+                .chain((*depth > 0).then_some(Capability::Delegation))
                 .collect(),
+        }
+    }
+
+    /// The function that the model must call, if it has no choice of which.
+    pub fn only_call(&self) -> Option<&Function> {
+        match (&self.tool_choice, &self.functions[..]) {
+            (ToolChoice::Required, [only]) => Some(only),
+            (ToolChoice::Function(name), all) => all.iter().find(|function| function.name == *name),
+            _ => None,
         }
     }
 }
@@ -105,12 +125,15 @@ impl Target {
             functions,
             tool_choice,
             response_schema,
+            one_call,
             images,
+            image_urls,
             attached_images,
             model,
             effort,
             checkout,
             plain: _,
+            depth: _,
             capabilities: _,
         } = *needs;
         let can = self.abilities;
@@ -123,18 +146,32 @@ impl Target {
             )
         } else if conversation && !can.conversations {
             ("conversation", "cannot keep a `conversation`", "leave that out, or use a profile with an agent")
-        } else if functions && !can.functions {
-            ("tools", "cannot be given `tools`", "use Claude Code, Codex or a provider profile")
-        } else if tool_choice && !can.model_api {
-            ("tool_choice", "cannot honour `tool_choice`", "leave it at auto, or use a provider profile")
-        } else if response_schema && !can.model_api {
+        } else if functions && !can.functions && !(one_call && can.checked_answers) {
+            (
+                "tools",
+                "cannot be given `tools`",
+                "use Claude Code, Codex or a provider profile, or force one function with `tool_choice`",
+            )
+        } else if tool_choice && !can.model_api && !can.checked_answers {
+            ("tool_choice", "cannot honour `tool_choice`", "leave it at auto, or upgrade iop on its node")
+        } else if response_schema && !can.model_api && !can.checked_answers {
             (
                 "response_format",
                 "cannot honour `response_format` or `output_config.format`",
-                "leave it out, or use a provider profile",
+                "leave it out, or upgrade iop on its node",
             )
-        } else if images && !can.model_api {
-            ("messages", "cannot be given images in `messages`", "send text, or use a provider profile")
+        } else if images && !can.model_api && !can.images {
+            (
+                "messages",
+                "cannot be given images in `messages`",
+                "use Claude Code, Codex, Gemini CLI, opencode or a provider profile, on an up-to-date node",
+            )
+        } else if image_urls && !can.model_api {
+            (
+                "messages",
+                "cannot be given the address of an image in `messages`, since iop fetches none",
+                "send the image itself, in base64",
+            )
         } else if attached_images && !can.images {
             (
                 "attachments",

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Approvals, Attachment, RawJson, Target, Work};
 use crate::limits::TIMEOUT_SEC_DEFAULT;
 
+/// In an agent's environment: the [`Request::depth`] of the work that it delegates.
+pub const DEPTH_VARIABLE: &str = "IOP_DEPTH";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
@@ -61,6 +64,12 @@ pub struct Request {
     /// Present in a task's runs, which only the edge makes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub work: Option<Box<Work>>,
+    /// How many of iop's own agents stand between it and a person, each waiting for the next.
+    #[serde(skip_serializing_if = "super::is_zero")]
+    pub depth: u32,
+    /// What a compatible route needs to give its reply again. Only that route reads it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route_state: Option<RawJson>,
 }
 
 impl Default for Request {
@@ -91,6 +100,8 @@ impl Default for Request {
             allow: Vec::new(),
             approvals: None,
             work: None,
+            depth: 0,
+            route_state: None,
         }
     }
 }
@@ -134,6 +145,7 @@ impl Request {
             && !self.sets_permissions()
             && self.model.is_none()
             && self.effort.is_none()
+            && self.depth == 0
             && !self.attaches_images()
     }
 
@@ -150,6 +162,11 @@ impl Request {
         self.history.iter().flat_map(|message| &message.parts)
     }
 
+    /// The URLs of the images in its history.
+    pub(crate) fn images(&self) -> impl Iterator<Item = &String> {
+        self.parts().flat_map(Part::images)
+    }
+
     /// Every value whose shape is the caller's own.
     pub(crate) fn free_json(&self) -> impl Iterator<Item = &RawJson> {
         let inputs = self.parts().filter_map(|part| match part {
@@ -163,25 +180,16 @@ impl Request {
     /// The bytes that are meant for the model.
     pub(crate) fn size_bytes(&self) -> usize {
         let json = |value: &RawJson| value.as_str().len();
-        let parts = self.parts().map(|part| match part {
-            Part::Text { text } | Part::Image { url: text } => text.len(),
-            Part::Call { id, name, input, provider_state } => {
-                id.len() + name.len() + json(input) + provider_state.as_ref().map_or(0, String::len)
-            }
-            Part::Result { id, output, .. } => id.len() + output.len(),
-        });
-        let functions =
-            self.functions.iter().map(|f| f.name.len() + f.description.len() + json(&f.parameters));
         let texts =
             [&self.prompt].into_iter().chain(&self.system).chain(&self.cwd).chain(&self.sampling.stop);
         texts
             .chain(&self.allow)
             .chain(self.work.iter().flat_map(|work| &work.brief))
             .map(String::len)
-            .chain(parts)
-            .chain(functions)
+            .chain(self.parts().map(Part::size_bytes))
+            .chain(self.functions.iter().map(Function::size_bytes))
             .chain(self.attachments.iter().map(Attachment::size_bytes))
-            .chain(self.response_schema.iter().map(json))
+            .chain(self.response_schema.iter().chain(&self.route_state).map(json))
             .sum()
     }
 }
@@ -223,7 +231,44 @@ pub enum Part {
         id: String,
         output: String,
         failed: bool,
+        /// As in [`Part::Image`].
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<String>,
     },
+}
+
+impl Part {
+    pub fn images(&self) -> &[String] {
+        match self {
+            Self::Image { url } => std::slice::from_ref(url),
+            Self::Result { images, .. } => images,
+            Self::Text { .. } | Self::Call { .. } => &[],
+        }
+    }
+
+    pub(crate) fn images_mut(&mut self) -> &mut [String] {
+        match self {
+            Self::Image { url } => std::slice::from_mut(url),
+            Self::Result { images, .. } => images,
+            Self::Text { .. } | Self::Call { .. } => &mut [],
+        }
+    }
+
+    /// Without its images.
+    pub(crate) fn text_bytes(&self) -> usize {
+        match self {
+            Self::Text { text } => text.len(),
+            Self::Image { .. } => 0,
+            Self::Call { id, name, input, provider_state } => {
+                id.len() + name.len() + input.as_str().len() + provider_state.as_ref().map_or(0, String::len)
+            }
+            Self::Result { id, output, .. } => id.len() + output.len(),
+        }
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.text_bytes() + self.images().iter().map(String::len).sum::<usize>()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -232,6 +277,12 @@ pub struct Function {
     pub description: String,
     /// A JSON schema.
     pub parameters: RawJson,
+}
+
+impl Function {
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.name.len() + self.description.len() + self.parameters.as_str().len()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -244,7 +295,14 @@ pub enum ToolChoice {
     Function(String),
 }
 
-/// Passed on by `provider`. The CLIs have no flags for these.
+impl ToolChoice {
+    pub fn forces_call(&self) -> bool {
+        matches!(self, Self::Required | Self::Function(_))
+    }
+}
+
+/// Passed on by `provider`. No request is refused for a target that cannot be told one of these: a
+/// node cuts the answer for `max_tokens` and `stop`, and leaves the others out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sampling {
@@ -252,4 +310,22 @@ pub struct Sampling {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub stop: Vec<String>,
+    /// Unlike [`Request::effort`], a wish: the model gets the nearest level that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+}
+
+impl Sampling {
+    /// The levels that vendors name, from the least.
+    const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+
+    /// The wish for effort, brought within these two levels. An unknown word stays as it is.
+    pub fn effort_within(&self, [least, most]: [&'static str; 2]) -> Option<&str> {
+        let rank = |effort: &str| Self::EFFORTS.iter().position(|known| *known == effort);
+        self.effort.as_deref().map(|effort| match rank(effort) {
+            asked @ Some(_) if asked < rank(least) => least,
+            asked if asked > rank(most) => most,
+            _ => effort,
+        })
+    }
 }

@@ -109,6 +109,8 @@ pub struct RunOptions {
     pub model: Option<String>,
     pub effort: Option<String>,
     pub attachments: Vec<Attachment>,
+    #[serde(skip_serializing_if = "super::is_zero")]
+    pub depth: u32,
 }
 
 impl From<&Request> for RunOptions {
@@ -125,6 +127,7 @@ impl From<&Request> for RunOptions {
             model: request.model.clone(),
             effort: request.effort.clone(),
             attachments: request.attachments.clone(),
+            depth: request.depth,
         }
     }
 }

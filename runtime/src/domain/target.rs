@@ -63,8 +63,10 @@ pub struct Abilities {
     pub conversations: bool,
     /// The caller's functions can be offered to the model.
     pub functions: bool,
-    /// `tool_choice`, a response schema and images, which only a model API takes.
+    /// It is a model API, which is passed `tool_choice`, a response schema and images as they are.
     pub model_api: bool,
+    /// Its node sees to `tool_choice` and a response schema, by asking in words and checking the answer.
+    pub checked_answers: bool,
     /// Plain runs take turns on one long-lived process, and share its history.
     pub shared_process: bool,
     /// The node can ask the account for its quota.
@@ -96,12 +98,23 @@ pub enum Capability {
     Tasks,
     /// A request's `model`, `effort` and attachments.
     RunOptions,
+    /// The `images` of a function's result.
+    ResultImages,
+    /// A request's `depth`.
+    Delegation,
 }
 
 impl Capability {
     /// Those of this build.
-    pub const ALL: [Self; 5] =
-        [Self::ProviderState, Self::CompareFolders, Self::Permissions, Self::Tasks, Self::RunOptions];
+    pub const ALL: [Self; 7] = [
+        Self::ProviderState,
+        Self::CompareFolders,
+        Self::Permissions,
+        Self::Tasks,
+        Self::RunOptions,
+        Self::ResultImages,
+        Self::Delegation,
+    ];
 }
 
 /// What an agent may do without its owner.

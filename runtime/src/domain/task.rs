@@ -142,6 +142,9 @@ pub struct TaskSettings {
     pub model: Option<String>,
     pub effort: Option<String>,
     pub attached: Option<Attached>,
+    /// See [`Request::depth`](super::Request::depth).
+    #[serde(skip_serializing_if = "super::is_zero")]
+    pub depth: u32,
 }
 
 impl TaskSettings {
@@ -167,6 +170,7 @@ impl Default for TaskSettings {
             model: None,
             effort: None,
             attached: None,
+            depth: 0,
         }
     }
 }

@@ -141,11 +141,22 @@ impl Edge {
         mut request: Request,
         look_back: Duration,
     ) -> Result<Option<Run>, Refusal> {
-        let (name, node) = (request.target, request.node.clone());
-        request.target = self.command(|reply| Command::ResolveTarget { name, node, reply }).await?;
+        request.target = self.full_target_name(request.target, request.node.clone()).await?;
         let since = self.0.host.clock.wall().checked_sub(look_back).unwrap_or(jiff::Timestamp::MIN);
         let Some(id) = self.0.history.latest_run_of(request, since).await? else { return Ok(None) };
         Ok(self.0.history.run(&id).await?.map(|run| run.value))
+    }
+
+    pub(crate) async fn full_target_name(
+        &self,
+        name: String,
+        node: Option<String>,
+    ) -> Result<String, Refusal> {
+        self.command(|reply| Command::ResolveTarget { name, node, reply }).await
+    }
+
+    pub(crate) async fn request(&self, id: &RunId) -> Result<Request, Refusal> {
+        self.0.history.request(id).await?.ok_or_else(|| Refusal::no_run(id))
     }
 
     /// What a short id stands for. Any other is given back as it is.

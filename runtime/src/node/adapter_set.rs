@@ -17,6 +17,7 @@ use super::error::NodeError;
 use super::workspace::Workspace;
 use crate::adapter::{
     Adapter, ConversationTable, Decision, Job, NodeContext, ProcessSet, Registry, Sink, prune_folders,
+    run_by_the_rules,
 };
 use crate::config::NodeSetup;
 use crate::domain::usage::Reading;
@@ -203,8 +204,15 @@ impl AdapterSet {
     pub async fn play(&self, job: Job, sink: &mut Sink) -> Outcome {
         let job = Job { request: job.request.with_attachments_inlined(), ..job };
         let (started, stop) = (self.started(), job.stop.clone());
-        let (adapter, _) = started.find(&job.request.target).map_err(Failure::not_started)?;
-        let turn = AssertUnwindSafe(adapter.run(job, sink)).catch_unwind();
+        let (adapter, target) = started.find(&job.request.target).map_err(Failure::not_started)?;
+        let turn = AssertUnwindSafe(run_by_the_rules(
+            adapter,
+            target.abilities,
+            started.context.host.random.as_ref(),
+            job,
+            sink,
+        ))
+        .catch_unwind();
         let overdue = stop.cancelled().then(|()| stop_grace());
         tokio::select! {
             biased;

@@ -9,7 +9,9 @@ use clap_complete::Shell;
 use super::commands::Commands;
 use super::runs::run_id;
 use super::tasks::task_id;
-use super::{Ending, Format, Program, Stop, config_files, doctor, run, runs, service, systemd, tasks, up};
+use super::{
+    Ending, Format, Program, Stop, config_files, doctor, mcp, run, runs, service, systemd, tasks, up,
+};
 use crate::client::Client;
 use crate::domain::{RunId, TaskId};
 
@@ -139,6 +141,8 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Serve MCP on stdin and stdout, so that an agent can ask other models and hand over tasks
+    Mcp,
     /// Examine the agents installed here, without a model request
     Doctor(Format),
     /// Check a configuration file
@@ -210,6 +214,7 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         Command::Status { target, node, refresh, format } => with(format).status(target, node, refresh).await,
         Command::AddNode { alias, listen, format } => with(format).add_node(&alias, listen).await,
         Command::RemoveNode { alias, format } => with(format).remove_node(&alias).await,
+        Command::Mcp => mcp::serve(with(Format::default())).await,
         Command::Doctor(format) => doctor::doctor(program, format.json).await,
         Command::Check { file } => config_files::check(program, &file),
         Command::Init { folder } => config_files::init(program, &folder),

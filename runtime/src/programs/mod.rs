@@ -13,6 +13,7 @@ mod commands;
 mod config_files;
 mod doctor;
 mod logs;
+mod mcp;
 mod options;
 mod prompt;
 mod run;
@@ -59,7 +60,7 @@ impl From<config::Error> for Stop {
 }
 
 // The flag that every command with a printed result takes. A doc comment would replace their help.
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args, Clone, Copy, Default)]
 struct Format {
     /// Print JSON
     #[arg(long)]

@@ -10,19 +10,10 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
 use super::Stop;
-use crate::domain::Attachment;
+use crate::domain::{Attachment, image_type};
 use crate::limits::{ATTACHMENTS_MAX, MIB, PROMPT_BYTES_MAX, WAIT_SEC_MAX};
 
-/// How the files of the images that models take begin. WebP has its mark after a length.
-const IMAGE_MARKS: [(&str, usize, &[u8]); 5] = [
-    ("png", 0, b"\x89PNG"),
-    ("jpeg", 0, b"\xff\xd8\xff"),
-    ("gif", 0, b"GIF87a"),
-    ("gif", 0, b"GIF89a"),
-    ("webp", 8, b"WEBPVP8"),
-];
-
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct AgentOptions {
     /// The model, by the agent's own name for it [default: the agent's]
     #[arg(long)]
@@ -57,13 +48,10 @@ fn attachment(path: &Path, room: &mut usize) -> Result<Attachment, String> {
         format!("attachments may have {} MiB in all; make it smaller", PROMPT_BYTES_MAX / 4 * 3 / MIB)
     })?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let mut marks = IMAGE_MARKS.iter();
-    if let Some((kind, ..)) =
-        marks.find(|(_, at, mark)| bytes.get(*at..).is_some_and(|rest| rest.starts_with(mark)))
-    {
+    if let Some(kind) = image_type(&bytes) {
         return Ok(Attachment::Image {
             name,
-            url: format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(bytes)),
+            url: format!("data:{kind};base64,{}", BASE64_STANDARD.encode(bytes)),
         });
     }
     match String::from_utf8(bytes) {

@@ -124,6 +124,7 @@ impl Commands<'_> {
         let named = arguments.target.clone().or(known.as_ref().map(|known| known.target.clone()));
         let mut targets = self.targets_or_default(named, node.as_deref(), agentic, view).await?;
         Ok(NewRun {
+            depth: None,
             target: targets.remove(0),
             fallbacks: (!targets.is_empty()).then_some(targets),
             prompt,

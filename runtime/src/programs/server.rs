@@ -88,8 +88,14 @@ impl Server {
                 "the API is plain HTTP and not on loopback; keep it behind TLS or on a private network"
             );
         }
-        let api =
-            tokio::spawn(api::serve(host.clone(), edge.clone(), listener, token.clone(), shutdown.clone()));
+        let api = tokio::spawn(api::serve(
+            host.clone(),
+            edge.clone(),
+            listener,
+            token.clone(),
+            config.api.origins.clone(),
+            shutdown.clone(),
+        ));
         Ok(Self { edge, url, token, api, shutdown })
     }
 

@@ -23,7 +23,7 @@ impl From<Body> for pb::Event {
                 provider_state,
             }),
             Body::ToolResult { id, output, failed } => {
-                Kind::ToolResult(pb::ToolResult { id, output, failed })
+                Kind::ToolResult(pb::ToolResult { id, output, failed, image_urls: Vec::new() })
             }
             Body::Approval { id, tool, input } => Kind::Approval(pb::ToolCall {
                 id,
@@ -45,7 +45,9 @@ impl From<Body> for pb::Event {
                 text: _,
                 finish,
                 usage: TokenUsage { input_tokens, output_tokens, estimated },
+                stop_sequence,
             } => Kind::Complete(pb::Complete {
+                stop_sequence,
                 finish: finish.to_string(),
                 input_tokens,
                 output_tokens,
@@ -88,7 +90,7 @@ impl From<pb::Event> for Body {
             Some(Kind::ToolCall(pb::ToolCall { id, name, input_json, caller, provider_state })) => {
                 Self::ToolCall { id, name, input: input(input_json), caller, provider_state }
             }
-            Some(Kind::ToolResult(pb::ToolResult { id, output, failed })) => {
+            Some(Kind::ToolResult(pb::ToolResult { id, output, failed, image_urls: _ })) => {
                 Self::ToolResult { id, output, failed }
             }
             Some(Kind::Approval(pb::ToolCall { id, name, input_json, caller: _, provider_state: _ })) => {
@@ -101,13 +103,18 @@ impl From<pb::Event> for Body {
                 message,
                 denial: denial.map(|pb::Denial { tool, command }| Denial::new(&tool, command.as_deref())),
             },
-            Some(Kind::Complete(pb::Complete { finish, input_tokens, output_tokens, estimated })) => {
-                Self::Complete {
-                    text: String::new(),
-                    finish: finish.parse().unwrap_or_default(),
-                    usage: TokenUsage { input_tokens, output_tokens, estimated },
-                }
-            }
+            Some(Kind::Complete(pb::Complete {
+                finish,
+                input_tokens,
+                output_tokens,
+                estimated,
+                stop_sequence,
+            })) => Self::Complete {
+                stop_sequence,
+                text: String::new(),
+                finish: finish.parse().unwrap_or_default(),
+                usage: TokenUsage { input_tokens, output_tokens, estimated },
+            },
             Some(Kind::Error(pb::Error { kind, message, resets_at_ms, code, usage })) => {
                 Self::Error(Failure {
                     kind: kind.parse().unwrap_or(ErrorKind::Agent),

@@ -19,10 +19,11 @@ impl From<Request> for pb::Request {
             tool_choice,
             response_schema,
             response_strict,
-            sampling: Sampling { max_tokens, temperature, top_p, stop },
+            sampling: Sampling { max_tokens, temperature, top_p, stop, effort: effort_wish },
             allow,
             approvals,
             work,
+            depth,
             model,
             effort,
             attachments,
@@ -33,6 +34,7 @@ impl From<Request> for pb::Request {
             node: _,
             metadata: _,
             fail_fast: _,
+            route_state: _,
         } = request;
         let history = history.into_iter().map(|Message { role, parts }| pb::Message {
             role: role.to_string(),
@@ -63,9 +65,11 @@ impl From<Request> for pb::Request {
             temperature,
             top_p,
             stop,
+            effort_wish,
             allow,
             approvals: approvals.map(|mode| mode.to_string()),
             work: work.map(|work| (*work).into()),
+            depth,
             model,
             effort,
             attachments: attachments.into_iter().map(Into::into).collect(),
@@ -94,9 +98,11 @@ impl TryFrom<pb::Request> for Request {
             temperature,
             top_p,
             stop,
+            effort_wish,
             allow,
             approvals,
             work,
+            depth,
             model,
             effort,
             attachments,
@@ -126,10 +132,11 @@ impl TryFrom<pb::Request> for Request {
             },
             response_schema: response_schema_json.as_deref().map(json).transpose()?,
             response_strict,
-            sampling: Sampling { max_tokens, temperature, top_p, stop },
+            sampling: Sampling { max_tokens, temperature, top_p, stop, effort: effort_wish },
             allow,
             approvals: approvals.map(|mode| mode.parse()).transpose().map_err(Malformed::because)?,
             work: work.map(|work| work.try_into().map(Box::new)).transpose()?,
+            depth,
             model,
             effort,
             attachments: attachments.into_iter().map(Into::into).collect(),
@@ -139,6 +146,7 @@ impl TryFrom<pb::Request> for Request {
             node: None,
             metadata: None,
             fail_fast: false,
+            route_state: None,
         })
     }
 }
@@ -170,7 +178,9 @@ impl From<Part> for pb::Part {
                 caller: true,
                 provider_state,
             }),
-            Part::Result { id, output, failed } => Kind::Result(pb::ToolResult { id, output, failed }),
+            Part::Result { id, output, failed, images } => {
+                Kind::Result(pb::ToolResult { id, output, failed, image_urls: images })
+            }
         };
         Self { kind: Some(kind) }
     }
@@ -186,7 +196,9 @@ impl TryFrom<pb::Part> for Part {
             Kind::Call(pb::ToolCall { id, name, input_json, provider_state, caller: _ }) => {
                 Self::Call { id, name, input: json(&input_json)?, provider_state }
             }
-            Kind::Result(pb::ToolResult { id, output, failed }) => Self::Result { id, output, failed },
+            Kind::Result(pb::ToolResult { id, output, failed, image_urls: images }) => {
+                Self::Result { id, output, failed, images }
+            }
         })
     }
 }

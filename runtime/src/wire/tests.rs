@@ -44,7 +44,7 @@ fn from_edge() -> Vec<FromEdge> {
         Part::Text { text: "안녕".into() },
         Part::Image { url: "data:".into() },
         Part::Call { id: "c".into(), name: "f".into(), input: json!({"a": 1}).into(), provider_state: None },
-        Part::Result { id: "c".into(), output: "o".into(), failed: true },
+        Part::Result { id: "c".into(), output: "o".into(), failed: true, images: Vec::new() },
     ];
     let request = Request {
         agentic: false,
@@ -62,6 +62,7 @@ fn from_edge() -> Vec<FromEdge> {
             temperature: Some(0.5),
             top_p: Some(1.0),
             stop: vec!["x".into()],
+            effort: None,
         },
         ..Request::new("cli/claude", "hello")
     };
@@ -101,7 +102,12 @@ fn from_node() -> Vec<FromNode> {
         Body::Approval { id: "2".into(), tool: "Bash".into(), input: json!({}) },
         Body::ApprovalResult { id: "2".into(), allowed: true },
         Body::notice("n"),
-        Body::Complete { text: String::new(), finish: Finish::Length, usage: TokenUsage::counted(1, 2) },
+        Body::Complete {
+            text: String::new(),
+            finish: Finish::Length,
+            usage: TokenUsage::counted(1, 2),
+            stop_sequence: None,
+        },
         Body::Error(Failure { resets_at, ..Failure::new(ErrorKind::RateLimited, "slow") }),
     ];
     let abilities = Abilities { chat: true, functions: true, shared_process: true, ..Abilities::default() };

@@ -43,6 +43,9 @@ pub fn a_failure_has_a_cause(evidence: &Evidence, run: &RunHistory) -> Finding {
         ErrorKind::Quota => {
             require!(Routing, case.had_no_room(), "ended while an account had room: {ending}")
         }
+        ErrorKind::Agent
+            if run.has_asked_again()
+                && run.turns.last().and_then(|it| it.answer).is_some_and(|it| run.is_unfit(it)) => {}
         ErrorKind::Setup if case.setup_failed() => {}
         ErrorKind::Agent if work::is_kept(evidence, run) => {}
         ErrorKind::Unavailable if case.had_no_node() => {}

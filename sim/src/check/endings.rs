@@ -8,7 +8,7 @@ use iop::limits::{ARTIFACT_PIECE_BYTES, STOP_GRACE};
 use super::evidence::{DELIVERY, Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, clip};
-use crate::plan::{PlannedRun, Profile, Quirk, Trouble, Verdict};
+use crate::plan::{PlannedRun, Profile, Quirk, Trouble, Verdict, Work};
 
 pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
     for (_, step) in &run.steps {
@@ -22,6 +22,8 @@ pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
         _ if attempt.profile == Profile::Mock => {
             Some(if run.is_echo(text) { text } else { &run.request.prompt })
         }
+        // Its turn is stopped at the cut.
+        Some(_) if run.planned.work == Work::Stops => return Ok(()),
         Some((turn, _)) if turn.over < run.ended() => turn.answer,
         _ => None,
     };

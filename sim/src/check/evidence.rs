@@ -8,7 +8,7 @@ use iop_fake_clis::Request;
 
 use super::tasks::{Commits, Record, TaskHistory};
 use crate::history::{Fact, Pid, Stage, Step, TaskStep, Trace};
-use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble};
+use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble, Work};
 
 /// From the end of a trouble until a node is back: its silence is noticed, it backs off, and starts up.
 const RECOVERY: Duration = Duration::from_secs(25);
@@ -55,6 +55,8 @@ pub struct RunHistory<'a> {
     pub events: Vec<(Moment, &'a Event)>,
     pub attempts: Vec<Attempt>,
     pub turns: Vec<Turn<'a>>,
+    /// An attempt's first turn, where its answer does not fit the run's schema. It is not among `turns`.
+    pub unfit_turns: Vec<Turn<'a>>,
     /// It was open between a backup and its restore, or its client asked again after it was pruned.
     pub is_forgotten: bool,
 }
@@ -335,6 +337,7 @@ impl<'a> RunHistory<'a> {
             events: Vec::new(),
             attempts: Vec::new(),
             turns: Vec::new(),
+            unfit_turns: Vec::new(),
             is_forgotten: false,
         }
     }
@@ -359,6 +362,19 @@ impl<'a> RunHistory<'a> {
             (Step::Interrupted | Step::RanOut, Some(turn)) => turn.over = turn.over.min(now),
             _ => {}
         }
+        if matches!(step, Step::Answered(answer) if self.is_unfit(answer)) && !self.has_asked_again() {
+            self.unfit_turns.extend(self.turns.pop());
+        }
+    }
+
+    pub fn is_unfit(&self, answer: &str) -> bool {
+        matches!(self.planned.work, Work::Fits(_)) && answer != PlannedRun::fitting_answer(self.number)
+    }
+
+    /// Whether its latest attempt has had an answer that did not fit.
+    pub fn has_asked_again(&self) -> bool {
+        let began = self.unfit_turns.last().map(|turn| turn.began);
+        self.attempts.last().is_some_and(|attempt| began > Some(attempt.stored))
     }
 
     fn close_attempts(&mut self, now: Moment) {

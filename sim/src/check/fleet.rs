@@ -130,13 +130,15 @@ pub fn nodes_keep_their_bounds(evidence: &Evidence) -> Finding {
         let place = Place::Node(number);
         let runs = || evidence.runs.iter().filter(|run| !run.is_forgotten);
         let attempts = || runs().flat_map(|run| &run.attempts).filter(|attempt| attempt.node == number);
-        for attempt in attempts() {
+        let with_depths =
+            runs().flat_map(|run| run.attempts.iter().map(|attempt| (attempt, run.planned.depth)));
+        for (attempt, depth) in with_depths.filter(|(attempt, _)| attempt.node == number) {
             // One commit can both close an attempt and open another.
             let open = attempts()
                 .filter(|other| other.stored <= attempt.stored && attempt.stored.at < other.closed.at);
             require!(
                 Bounded,
-                open.count() <= node.max_runs as usize,
+                open.count() <= (node.max_runs + depth) as usize,
                 "{place} got more runs than its `max_runs`"
             );
         }

@@ -4,6 +4,7 @@
 
 mod accounts;
 mod agents;
+mod calls;
 mod causes;
 mod endings;
 mod evidence;
@@ -49,6 +50,8 @@ pub enum Promise {
     ReadyMeansChecked,
     TaskEnds,
     CarriesOn,
+    CallIsAlone,
+    AnswerFits,
 }
 
 impl fmt::Display for Promise {
@@ -79,6 +82,8 @@ impl fmt::Display for Promise {
             Self::ReadyMeansChecked => "ready means checked",
             Self::TaskEnds => "a task ends",
             Self::CarriesOn => "a task carries on",
+            Self::CallIsAlone => "a call is alone",
+            Self::AnswerFits => "an answer fits",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -124,6 +129,8 @@ const RULES_OF_A_FORGOTTEN_RUN: &[RuleOfRun] = &[
     restores::every_answer_is_whole,
     endings::output_is_its_own,
     agents::chat_has_no_tools,
+    calls::a_call_is_alone,
+    calls::an_answer_keeps_the_rules,
     accounts::goes_where_it_was_sent,
 ];
 
@@ -142,6 +149,8 @@ const RULES_OF_A_RUN: &[RuleOfRun] = &[
     endings::it_ends,
     agents::its_process_goes,
     agents::chat_has_no_tools,
+    calls::a_call_is_alone,
+    calls::an_answer_keeps_the_rules,
     agents::history_is_its_conversations,
     agents::a_conversation_takes_turns,
     agents::an_approval_has_one_answer,

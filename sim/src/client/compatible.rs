@@ -8,9 +8,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{Clients, Failed, REPLY_BYTES_MAX, RETRY_PAUSE, body, response};
 use crate::history::Step;
-use crate::plan::ApiKind;
+use crate::plan::{ApiKind, PlannedRun, Work};
 
 const REPLY_WAIT: Duration = Duration::from_secs(15);
+/// More than any answer has.
+const TOKENS_MAX: u32 = 10_000_000;
 
 /// Where a vendor puts things, as JSON pointers.
 struct Dialect {
@@ -34,6 +36,13 @@ const ANTHROPIC: Dialect = Dialect {
     chunk_finish: "/delta/stop_reason",
 };
 
+const RESPONSES: Dialect = Dialect {
+    path: "/v1/responses",
+    whole_text: "/output/0/content/0/text",
+    chunk_text: "/delta",
+    chunk_finish: "/response/output/0/status",
+};
+
 impl Clients {
     pub(super) async fn chat(&self, number: usize) {
         let wait = self.plan.runs[number].cancel_after.unwrap_or(REPLY_WAIT);
@@ -49,15 +58,30 @@ impl Clients {
     }
 
     async fn ask(&self, number: usize) -> Result<String, Failed> {
-        let (dialect, streamed) = match self.plan.runs[number].api {
-            ApiKind::Anthropic { streamed } => (ANTHROPIC, streamed),
-            api => (OPENAI, api == ApiKind::OpenAi { streamed: true }),
+        let (planned, asked) = (&self.plan.runs[number], self.plan.request(number));
+        let system = asked.system.iter().map(|text| json!({"role": "system", "content": text}));
+        let messages: Value = system.chain([json!({"role": "user", "content": asked.prompt})]).collect();
+        let schema = json!({"const": PlannedRun::word(number)});
+        let format = matches!(planned.work, Work::Fits(_))
+            .then(|| json!({"type": "json_schema", "schema": schema, "json_schema": {"schema": schema}}));
+        let stop = (planned.work == Work::Stops).then_some([PlannedRun::STOP]);
+        let (dialect, streamed, mut request) = match planned.api {
+            ApiKind::Anthropic { streamed } => (
+                ANTHROPIC,
+                streamed,
+                json!({"messages": messages, "output_format": format, "stop_sequences": stop}),
+            ),
+            ApiKind::Responses { streamed } => {
+                (RESPONSES, streamed, json!({"input": messages, "text": {"format": format}}))
+            }
+            api => {
+                let request = json!({"messages": messages, "response_format": format, "stop": stop});
+                (OPENAI, api == ApiKind::OpenAi { streamed: true }, request)
+            }
         };
-        let asked = self.plan.request(number);
-        let request = self.request(Method::POST, dialect.path).json(&json!({
-            "model": asked.target, "max_tokens": 1000, "stream": streamed,
-            "messages": [{"role": "user", "content": asked.prompt}],
-        }));
+        (request["model"], request["stream"]) = (asked.target.into(), streamed.into());
+        request["max_tokens"] = TOKENS_MAX.into();
+        let request = self.request(Method::POST, dialect.path).json(&request);
         let response = response(request, REPLY_WAIT).await?;
         if streamed {
             return dialect.gather(response).await.ok_or(Failed::Unanswered);

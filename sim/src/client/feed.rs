@@ -17,8 +17,9 @@ impl Clients {
         sleep(habits.joins_after).await;
         loop {
             note(FeedStep::Asked(cursor));
-            // Until its first change, one that reads from now on lacks nothing.
-            self.feed_cursors[reader].set(cursor.unwrap_or(u64::MAX));
+            // Until its first change, one that reads from now on lacks nothing. A cursor that the edge
+            // has yet to accept may be past the feed's end.
+            self.feed_cursors[reader].set(cursor.map_or(u64::MAX, |_| 0));
             let mut stream = match self.changes(cursor).await {
                 Ok(stream) => stream,
                 Err(Failed::Refused { status: 410, .. }) => {
@@ -31,6 +32,7 @@ impl Clients {
                     continue;
                 }
             };
+            self.feed_cursors[reader].set(cursor.unwrap_or(u64::MAX));
             for _ in 0..habits.resumes_every.unwrap_or(usize::MAX) {
                 let Ok(Some(sent)) = stream.next().await else { break };
                 let change: Change = serde_json::from_str(&sent.data).expect("a change is JSON");

@@ -75,7 +75,9 @@ impl Clients {
         match (planned.api, planned.guest_stays) {
             (ApiKind::Runs, None) => self.run(number).await,
             (ApiKind::Runs, Some(stay)) => self.run_on_guest(number, stay).await,
-            (ApiKind::OpenAi { .. } | ApiKind::Anthropic { .. }, _) => self.chat(number).await,
+            (ApiKind::OpenAi { .. } | ApiKind::Anthropic { .. } | ApiKind::Responses { .. }, _) => {
+                self.chat(number).await
+            }
         }
     }
 

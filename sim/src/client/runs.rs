@@ -55,6 +55,7 @@ impl Clients {
         let mut body = json!({
             "fallbacks": asked.fallbacks, "wait_sec": asked.wait_sec,
             "target": asked.target, "prompt": asked.prompt, "node": asked.node,
+            "system": asked.system, "depth": asked.depth,
             "conversation": asked.conversation, "timeout_sec": asked.timeout_sec,
         });
         // An absent flag must mean agentic.

@@ -45,6 +45,8 @@ impl Plan {
             // The tasks' runs take the place of the others.
             plan.runs.truncate(plan.runs.len() / 3);
         }
+        let call_dice = &mut Dice::new(seed, "calls");
+        plan.runs.iter_mut().for_each(|run| vary_call(call_dice, run));
         plan.faults = windows(dice, &plan);
         plan.faults.extend(draw_tasks::quirks(task_dice, &plan));
         plan.faults.extend(quirks(dice, &plan));
@@ -161,6 +163,23 @@ fn planned(dice: &mut Dice, nodes: &[Node], habits: &Habits, at: Duration) -> Pl
         readers: (0..dice.pick(&[0, 0, 1, 2])).map(|_| reader(dice)).collect(),
         answers: (0..dice.count(0..=2)).map(|_| (dice.millis(0..=hesitation), dice.chance(0.6))).collect(),
         ..planned
+    }
+}
+
+/// Gives a stateless chat turn what only such a one can have.
+fn vary_call(dice: &mut Dice, run: &mut PlannedRun) {
+    if !run.chat || run.conversation.is_some() {
+        return;
+    }
+    let is_on_agents = run.target.is(|profile| profile.agent().is_some());
+    run.has_system = is_on_agents && dice.chance(0.7);
+    if run.api == ApiKind::Runs {
+        run.depth = dice.pick(&[0, 0, 0, 1, 2]);
+    } else if is_on_agents && dice.chance(0.5) {
+        run.work = dice.pick(&[Work::Fits(Some(1)), Work::Fits(Some(2)), Work::Fits(None), Work::Stops]);
+    }
+    if run.api.is_compatible() && run.work != Work::Stops && dice.chance(0.3) {
+        run.api = ApiKind::Responses { streamed: dice.chance(0.5) };
     }
 }
 

@@ -257,6 +257,9 @@ impl Quirk {
         if matches!(self, Self::LongPrompt(_)) || target == Target::One(Profile::Mock) {
             return matches!(self, Self::LongPrompt(_)) && target == Target::One(Profile::Mock);
         }
+        if matches!(planned.work, Work::Fits(_) | Work::Stops) {
+            return false;
+        }
         let is_tui = matches!(target, Target::One(Profile::Tui(_))) && planned.is_plain();
         let fits = match self {
             Self::Hang | Self::LateOutput => !target.is(Profile::ends_in_quiet),

@@ -84,7 +84,8 @@ impl Plan {
     /// What the client of this run asks for.
     pub fn request(&self, number: usize) -> Request {
         let (planned, quirk) = (&self.runs[number], self.quirk(number));
-        let markers = [planned.work.marker(planned.target), quirk.map(Quirk::marker).unwrap_or_default()];
+        let markers =
+            [planned.work.marker(planned.target, number), quirk.map(Quirk::marker).unwrap_or_default()];
         let prompt = format!("{} 안녕 {}", PlannedRun::word(number), markers.concat());
         let time_limit = quirk.and_then(Quirk::time_limit).unwrap_or(planned.time_limit);
         let guest = planned.guest_stays.map(|_| PlannedRun::guest(number));
@@ -95,6 +96,8 @@ impl Plan {
             wait_sec: planned.wait.map(|wait| wait.as_secs() as u32),
             node: planned.node.map(|node| Place::Node(node).to_string()).or(guest),
             agentic: !planned.chat,
+            system: planned.has_system.then(|| format!("You serve {}.", PlannedRun::word(number))),
+            depth: planned.depth,
             conversation: planned.conversation.map(|conversation| format!("talk-{conversation}")),
             timeout_sec: (!planned.api.is_compatible()).then_some(time_limit.as_secs() as u32),
             ..plain

@@ -14,6 +14,9 @@ pub struct PlannedRun {
     pub api: ApiKind,
     pub work: Work,
     pub chat: bool,
+    /// Its system prompt has its word.
+    pub has_system: bool,
+    pub depth: u32,
     pub conversation: Option<usize>,
     pub time_limit: Duration,
     /// How long it may be queued, where that is not its time limit. A task always has this.
@@ -43,6 +46,7 @@ pub enum ApiKind {
     Runs,
     OpenAi { streamed: bool },
     Anthropic { streamed: bool },
+    Responses { streamed: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +59,10 @@ pub enum Work {
     Command,
     /// Goes on until it is stopped.
     Endless,
+    /// A call with a schema. Its model fits that at this try: the first, the second, or never.
+    Fits(Option<u8>),
+    /// A call whose answer has its stop sequence in the middle.
+    Stops,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,6 +83,7 @@ impl Reader {
 
 impl PlannedRun {
     const WORD: &str = "job";
+    pub const STOP: &str = " STOP";
 
     pub fn new(at: Duration, target: Target, work: Work) -> Self {
         Self {
@@ -85,6 +94,8 @@ impl PlannedRun {
             api: ApiKind::Runs,
             work,
             chat: false,
+            has_system: false,
+            depth: 0,
             conversation: None,
             time_limit: Duration::from_secs(if work == Work::Endless { 1000 } else { 60 }),
             wait: None,
@@ -103,6 +114,11 @@ impl PlannedRun {
     /// The word that is in this run's prompt, and so in its answer, and in no other.
     pub fn word(number: usize) -> String {
         format!("{}{number:03}", Self::WORD)
+    }
+
+    /// The one answer that fits this run's schema.
+    pub fn fitting_answer(number: usize) -> String {
+        format!("{:?}", Self::word(number))
     }
 
     /// The alias of this run's guest.
@@ -156,9 +172,14 @@ impl ApiKind {
 }
 
 impl Work {
-    pub(super) fn marker(self, target: Target) -> String {
+    pub(super) fn marker(self, target: Target, number: usize) -> String {
         match self {
-            Self::Quick => String::new(),
+            Self::Quick | Self::Fits(None) => String::new(),
+            Self::Fits(Some(1)) => format!("[[say {}]]", PlannedRun::fitting_answer(number)),
+            Self::Fits(Some(_)) => format!("[[mend {}]]", PlannedRun::fitting_answer(number)),
+            Self::Stops => {
+                format!("[[pace 0.1]] [[say {}{} and more]]", PlannedRun::word(number), PlannedRun::STOP)
+            }
             Self::Thinks => "[[think]]".to_owned(),
             Self::Paced(pause) => format!("[[pace {}]]", pause.as_secs_f32()),
             Self::Command => "[[tool make]]".to_owned(),

@@ -137,7 +137,7 @@ impl Plan {
         format!(
             "{} {}{quirk}{}",
             PlannedTask::word(number),
-            run.work.marker(run.target),
+            run.work.marker(run.target, 0),
             PlannedTask::SHORT_ANSWER
         )
     }

@@ -77,7 +77,7 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
         data_dir: DATA_DIR.into(),
         lost_after: plan.lost_after,
         keep_runs: plan.keep_runs,
-        api: ApiConfig { listen: API_LISTEN.to_owned(), token: None },
+        api: ApiConfig { listen: API_LISTEN.to_owned(), token: None, origins: Vec::new() },
         console: ConsoleConfig { target: None, timeout_sec: 120 },
         nodes: nodes.collect(),
     };
@@ -85,8 +85,15 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
     let edge = iop::edge::start(host.clone(), &config, program.sigterm.clone()).await?;
     let listener = host.net.listen(API_LISTEN).await?;
     program.ready.store(true, Relaxed);
-    iop::api::serve(host, edge.clone(), listener, Secret(API_TOKEN.to_owned()), program.sigterm.clone())
-        .await;
+    iop::api::serve(
+        host,
+        edge.clone(),
+        listener,
+        Secret(API_TOKEN.to_owned()),
+        Vec::new(),
+        program.sigterm.clone(),
+    )
+    .await;
     edge.stopped().await;
     Ok(())
 }

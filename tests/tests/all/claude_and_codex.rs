@@ -192,7 +192,8 @@ fn a_long_result_reaches_the_model_whole(cli: Cli) {
     let call = json!({"id": "call_1", "name": "weather", "input": {}});
     for bytes in [80_000, 400_000] {
         let result = "wet ".repeat(bytes / 4) + "end";
-        let body = WAYS[0].with_result(rig.body("[[call weather {}]]", &["weather"]), &call, &result);
+        let mut body = WAYS[0].with_result(rig.body("[[call weather {}]]", &["weather"]), &call, &result);
+        body["max_tokens"] = bytes.into();
         let reply = WAYS[0].send(&rig.fleet.api, &body);
         assert!(reply.success() == format!("done:{result}"), "{} bytes of {bytes}", reply.text.len());
     }

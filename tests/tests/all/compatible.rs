@@ -10,11 +10,11 @@ const OPENAI: Way = WAYS[0];
 const ANTHROPIC: Way = WAYS[2];
 const STREAMED: [Way; 2] = [WAYS[1], WAYS[3]];
 
-fn claude() -> Fleet {
+pub fn claude() -> Fleet {
     Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).start()
 }
 
-fn with(mut body: Value, fields: Value) -> Value {
+pub fn with(mut body: Value, fields: Value) -> Value {
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     body
 }
@@ -23,7 +23,7 @@ fn runs(fleet: &Fleet) -> Vec<Value> {
     fleet.api.get("/v1/runs").expect(200)["runs"].as_array().unwrap().clone()
 }
 
-fn last_request(fleet: &Fleet) -> Value {
+pub fn last_request(fleet: &Fleet) -> Value {
     fleet.fake_log().into_iter().rfind(|entry| entry["type"] == "request").unwrap()
 }
 
@@ -66,25 +66,15 @@ fn what_a_target_cannot_honour_is_refused_by_name() {
     let user = |content: Value| json!({"messages": [{"role": "user", "content": [content]}]});
     let picture = "https://example.com/a.png";
     let cases = [
-        (OPENAI, "tool_choice", json!({"tool_choice": "required"})),
-        (
-            OPENAI,
-            "tool_choice",
-            json!({"tool_choice": {"type": "function", "function": {"name": "weather"}}}),
-        ),
         (OPENAI, "tool_choice", json!({"tool_choice": {"type": "allowed_tools"}})),
-        (OPENAI, "response_format", json!({"response_format": {"type": "json_object"}})),
         (OPENAI, "n", json!({"n": 2})),
         (OPENAI, "logprobs", json!({"logprobs": true})),
         (OPENAI, "functions", json!({"functions": [{"name": "old"}]})),
         (OPENAI, "messages", user(json!({"type": "image_url", "image_url": {"url": picture}}))),
-        (ANTHROPIC, "tool_choice", json!({"tool_choice": {"type": "any"}})),
+        (ANTHROPIC, "thread", json!({"thread": {"type": "continue", "previous_message_id": "msg_1"}})),
+        (ANTHROPIC, "resumption", json!({"resumption": {"type": "enabled", "token": "t"}})),
         (ANTHROPIC, "tools", json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})),
-        (
-            ANTHROPIC,
-            "output_config.format",
-            json!({"output_config": {"format": {"type": "json_schema", "schema": {}}}}),
-        ),
+        (ANTHROPIC, "compaction", json!({"compaction": {"type": "summarize"}})),
         (ANTHROPIC, "messages", user(json!({"type": "image", "source": {"type": "url", "url": picture}}))),
     ];
     for (way, field, fields) in cases {
@@ -107,6 +97,7 @@ fn a_malformed_request_is_refused_with_the_place_of_its_fault() {
         ("`messages[1].role`", json!({"messages": [hi, {"role": "robot", "content": "hi"}]})),
         ("input_audio", json!({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]})),
         ("no such call", json!({"messages": [hi, {"role": "tool", "tool_call_id": "a", "content": "1"}]})),
+        ("`function_call` cannot", json!({"messages": [{"role": "assistant", "function_call": {}}, hi]})),
         ("`tools[0]` needs a name", json!({"tools": [tool("a,Bash")]})),
         ("`tools[1]` is the second", json!({"tools": [tool("a"), tool("a")]})),
         ("`tool_choice` asks for a call", json!({"tools": [], "tool_choice": "required"})),

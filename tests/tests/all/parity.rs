@@ -1,6 +1,6 @@
 //! The same calls get the same replies from every kind of target. `contract` runs them on the real CLIs.
 
-use iop_tests::vendor::{Answer, WAYS, Way};
+use iop_tests::vendor::{Answer, RESPONSES, WAYS, Way};
 use iop_tests::{Api, Fleet, Value, assert_contains, json};
 
 pub struct Subject<'a> {
@@ -20,6 +20,8 @@ impl Subject<'_> {
             self.answers(way);
             self.keeps_the_order(way);
             self.calls_a_function(way);
+            self.fits_a_schema(way);
+            self.makes_a_forced_call(way);
             self.reports_a_bad_login(way);
         }
         self.takes_an_irregular_history();
@@ -93,13 +95,59 @@ impl Subject<'_> {
         assert_eq!(way.send(self.api, &way.with_result(body, call, "sunny")).success(), "done:sunny");
     }
 
+    /// A provider enforces a schema itself, so only the others are given answers that do not fit.
+    fn fits_a_schema(&self, way: Way) {
+        let ask =
+            |prompt| way.send(self.api, &way.with_schema(way.body(self.target, &[prompt]), &city_schema()));
+        let answer = ask(r#"[[say {"city":"Seoul"}]]"#);
+        assert_eq!(answer.success(), r#"{"city":"Seoul"}"#);
+        self.stored(&answer);
+        if self.target.starts_with("provider/") {
+            return;
+        }
+        assert_eq!(ask(r#"[[say {"city":1}]] [[mend {"city":"Busan"}]]"#).success(), r#"{"city":"Busan"}"#);
+        assert_contains((self.heard)(), "does not fit the schema");
+        let answer = ask("no JSON");
+        assert_contains(answer.failure(late_status(way, &answer), "agent"), "asked twice");
+        assert!(answer.text.is_empty());
+    }
+
+    fn makes_a_forced_call(&self, way: Way) {
+        let ask = |prompt| way.send(self.api, &way.with_forced_tool(way.body(self.target, &[prompt])));
+        let answer = ask(if self.functions {
+            r#"[[call weather {"city":"Seoul"}]]"#
+        } else {
+            r#"[[say {"city":"Seoul"}]]"#
+        });
+        assert_eq!(
+            (answer.finish.as_str(), answer.calls.len(), answer.text.as_str()),
+            ("tool_calls", 1, ""),
+            "{answer:#?}"
+        );
+        assert_eq!(
+            (&answer.calls[0]["name"], &answer.calls[0]["input"]),
+            (&json!("weather"), &json!({"city": "Seoul"}))
+        );
+        if !self.target.starts_with("provider/") {
+            let answer = ask("no call");
+            assert_contains(answer.failure(late_status(way, &answer), "agent"), "asked twice");
+        }
+    }
+
     fn reports_a_bad_login(&self, way: Way) {
         let answer = way.ask(self.api, self.target, "[[http 401]]");
-        // A stream that has waited long for its first text has sent its status already.
-        let status = if way.stream && answer.status == 200 { 200 } else { 502 };
-        answer.failure(status, "auth");
+        answer.failure(late_status(way, &answer), "auth");
         assert!(answer.text.is_empty() && !answer.should_retry, "{answer:?}");
     }
+}
+
+pub fn city_schema() -> Value {
+    json!({"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": false})
+}
+
+/// A stream that has waited long for its first text has sent its status already.
+fn late_status(way: Way, answer: &Answer) -> u16 {
+    if way.stream && answer.status == 200 { 200 } else { 502 }
 }
 
 fn check_fake(fleet: &Fleet, target: &str, like_an_api: bool) {
@@ -108,7 +156,7 @@ fn check_fake(fleet: &Fleet, target: &str, like_an_api: bool) {
         json!([request["system"], request["history"], request["prompt"]]).to_string()
     };
     Subject { api: &fleet.api, target, heard: &heard, real_turns: like_an_api, functions: like_an_api }
-        .check(&WAYS);
+        .check(&[&WAYS[..], &RESPONSES].concat());
 }
 
 fn check_agent(agent: &str, like_an_api: bool) {

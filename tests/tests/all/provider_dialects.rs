@@ -321,7 +321,7 @@ fn too_long_a_prompt_is_refused_in_the_form_that_each_sdk_knows() {
         let (message, error) = (answer.failure(400, "invalid"), &answer.error);
         assert!(error["type"] == "invalid_request_error" && !answer.should_retry, "{answer:?}");
         match way.vendor {
-            Vendor::OpenAi => {
+            Vendor::OpenAi | Vendor::Responses => {
                 assert_eq!([&error["code"], &error["param"]], ["context_length_exceeded", "messages"])
             }
             Vendor::Anthropic => assert!(message.starts_with("prompt is too long"), "{message}"),

@@ -83,6 +83,7 @@ pub fn target(profile: &CliProfile) -> Target {
             conversations: about.is_some(),
             functions: about.is_some_and(|about| about.functions),
             model_api: false,
+            checked_answers: true,
             shared_process: matches!(Mode::of(profile), Mode::Repl | Mode::Tui),
             quota: probe::quota_agent(profile).is_some(),
             images: about.is_some_and(|about| about.images),

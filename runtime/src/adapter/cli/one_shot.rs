@@ -29,7 +29,8 @@ impl OneShot {
         args.push(as_argument(&job.request.prompt, &args, is_agent)?);
         let empty =
             (!job.request.agentic).then(|| self.profile.scratch()).transpose().map_err(before_prompt)?;
-        let command = self.profile.command(args, empty.as_ref().map_or(&job.cwd, |empty| empty.path()));
+        let cwd = empty.as_ref().map_or(job.cwd.as_path(), |empty| empty.path());
+        let command = self.profile.command_at_depth(args, cwd, job.request.depth);
         let mut child = self.profile.spawn(command, empty).await?;
         child.close_stdin();
         Ok(child)

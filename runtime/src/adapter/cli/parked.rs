@@ -40,9 +40,13 @@ impl<P: Parkable> Parked<P> {
     }
 
     /// Parks the process that `start` gives, if it gives one.
-    pub fn starting(profile: &Profile, start: impl Future<Output = Option<P>> + Send + 'static) -> Self {
+    pub fn starting(
+        profile: &Profile,
+        start: impl Future<Output = Option<P>> + Send + 'static,
+        expiry: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
         let start = profile.stopping.clone().run_until_cancelled_owned(start);
-        Self::spawn(profile, async { start.await.flatten() }, std::future::pending())
+        Self::spawn(profile, async { start.await.flatten() }, expiry)
     }
 
     fn spawn(

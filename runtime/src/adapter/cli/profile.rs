@@ -14,7 +14,7 @@ use crate::adapter::NodeContext;
 use crate::agent::quota::Calendar;
 use crate::agent::{self, Agent, Login};
 use crate::config::CliProfile;
-use crate::domain::{ErrorKind, Failure};
+use crate::domain::{DEPTH_VARIABLE, ErrorKind, Failure};
 use crate::host::{Command, Host, Process, TerminalSize};
 use crate::limits::MIB;
 
@@ -48,7 +48,13 @@ impl Profile {
 
     /// The profile's command on pipes, with `args` in place of the profile's own.
     pub fn command(&self, args: Vec<String>, cwd: &Path) -> Command {
+        self.command_at_depth(args, cwd, 0)
+    }
+
+    /// The same for a run of this [depth](crate::domain::Request::depth).
+    pub fn command_at_depth(&self, args: Vec<String>, cwd: &Path, depth: u32) -> Command {
         let mut env = self.env.clone();
+        env.insert(DEPTH_VARIABLE.to_owned(), depth.saturating_add(1).to_string());
         // Some CLIs trust this over the folder that they are really in.
         env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
         Command { program: self.config.command.clone(), args, env, cwd: cwd.to_owned(), terminal: None }

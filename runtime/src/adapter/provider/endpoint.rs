@@ -1,10 +1,8 @@
 //! What each vendor's request is made from, beside the run's own.
 
-use serde_json::json;
-
 use super::state::Origin;
 use crate::config::ProviderProfile;
-use crate::domain::{ErrorKind, Failure, RawJson};
+use crate::domain::{ErrorKind, Failure};
 use crate::host::Host;
 use crate::http::Client;
 
@@ -38,9 +36,4 @@ fn key(host: &Host, profile: &ProviderProfile) -> Result<Option<String>, Failure
             "the variable that `api_key_env` names is not set on the node; set it, and start the node again",
         )),
     }
-}
-
-/// The response schema that stands for OpenAI's `json_object`.
-pub fn is_any_object(schema: &RawJson) -> bool {
-    *schema == RawJson::from(json!({"type": "object"}))
 }

@@ -16,12 +16,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::endpoint::{Endpoint, is_any_object};
+use self::endpoint::Endpoint;
 use self::openai::TokenLimitName;
 use self::reply::{Decoder, ModelReply};
 use super::{Adapter, Job, Sink};
 use crate::config::{ProviderApi, ProviderProfile};
-use crate::domain::{Abilities, ErrorKind, Failure, Outcome, Request, Target};
+use crate::domain::{Abilities, ErrorKind, Failure, Outcome, RawJson, Request, Target};
 use crate::host::Host;
 use crate::http::{self, Response};
 use crate::limits::EVENT_BYTES_MAX;
@@ -79,7 +79,7 @@ impl Provider {
             }
             ProviderApi::Anthropic => {
                 let response = self.send(anthropic::request(endpoint, request)).await?;
-                let wants_object = request.response_schema.as_ref().is_some_and(is_any_object);
+                let wants_object = request.response_schema.as_ref().is_some_and(RawJson::is_any_object);
                 let reply = if wants_object { ModelReply::of_json_object() } else { ModelReply::default() };
                 (response, Box::<anthropic::EventDecoder>::default(), reply)
             }
@@ -95,6 +95,7 @@ impl Provider {
                 sink.emit(body).await;
             }
         }
+        sink.stopped_at(reply.stop_sequence.take());
         let (last, completion) =
             reply.end(&request.functions, &endpoint.origin, decoder.take_message_state())?;
         for body in last {

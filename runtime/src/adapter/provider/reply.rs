@@ -12,6 +12,7 @@ pub struct ModelReply {
     /// Events that are yet to be passed on.
     pub pending: Vec<Body>,
     pub finish: Option<Finish>,
+    pub stop_sequence: Option<String>,
     pub usage: Option<TokenUsage>,
     /// The API has said that its stream is over.
     pub closed: bool,

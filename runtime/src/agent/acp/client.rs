@@ -32,6 +32,10 @@ pub(in crate::agent) struct Client {
     /// These two are still to be chosen.
     model: Option<String>,
     effort: Option<String>,
+    effort_is_wish: bool,
+    current_model: String,
+    /// For these the agent would put a line of text in an image's place.
+    blind_models: Vec<String>,
     /// A system prompt that is still to be sent, with the first prompt.
     system: Option<String>,
     state: State,
@@ -61,6 +65,9 @@ impl Client {
             session_reported: false,
             model: None,
             effort: None,
+            effort_is_wish: spec.effort_is_wish,
+            current_model: String::new(),
+            blind_models: Vec::new(),
             system: None,
             state: State::Idle,
             request_id: 0,
@@ -76,6 +83,10 @@ impl Client {
     /// For an agent whose command line cannot name the effort.
     pub fn with_effort_request(self, spec: &Spec) -> Self {
         Self { effort: spec.effort.clone(), ..self }
+    }
+
+    pub fn with_blind_models(self, blind_models: Vec<String>) -> Self {
+        Self { blind_models, ..self }
     }
 
     /// For an agent with no way to take a system prompt, for which ACP has no place either.
@@ -171,26 +182,34 @@ impl Client {
 
     /// `result` lists the session's options. Which efforts there are depends on the model, so that comes first.
     fn configure(&mut self, result: &Value, out: &mut Vec<Output>) {
+        let option_of =
+            |category: &str| result["configOptions"].items().iter().find(|it| it["category"] == category);
+        if let Some(model) = option_of("model").and_then(|option| option["currentValue"].as_str()) {
+            model.clone_into(&mut self.current_model);
+        }
+        if self.effort_is_wish && self.model.is_none() {
+            let levels = option_of("thought_level").map_or(&[][..], |option| option["options"].items());
+            self.effort.take_if(|effort| levels.iter().all(|level| level["value"] != **effort));
+        }
         let session = self.session.get_or_insert_with(|| result["sessionId"].text().to_owned());
         let (category, value) = match (self.model.take(), &mut self.effort) {
             (Some(model), _) => ("model", model),
             (None, None) => return out.push(Output::Ready),
             (None, effort) => ("thought_level", effort.take().unwrap_or_default()),
         };
-        let (method, params) =
-            match result["configOptions"].items().iter().find(|option| option["category"] == category) {
-                Some(option) => (
-                    "session/set_config_option",
-                    json!({"sessionId": session, "configId": option["id"], "value": value}),
-                ),
-                None if category == "model" => {
-                    ("session/set_model", json!({"sessionId": session, "modelId": value}))
-                }
-                None => {
-                    let message = "the agent has no `effort` to set for this model; leave that out";
-                    return self.end(Err(Failure::new(ErrorKind::Unsupported, message)), out);
-                }
-            };
+        let (method, params) = match option_of(category) {
+            Some(option) => (
+                "session/set_config_option",
+                json!({"sessionId": session, "configId": option["id"], "value": value}),
+            ),
+            None if category == "model" => {
+                ("session/set_model", json!({"sessionId": session, "modelId": value}))
+            }
+            None => {
+                let message = "the agent has no `effort` to set for this model; leave that out";
+                return self.end(Err(Failure::new(ErrorKind::Unsupported, message)), out);
+            }
+        };
         self.request(State::Configuring, method, params, out);
     }
 
@@ -301,11 +320,6 @@ impl Client {
     }
 }
 
-fn image_block(part: &Part) -> Option<Value> {
-    let Part::Image { url } = part else { return None };
-    split_data_url(url).map(|(kind, data)| json!({"type": "image", "mimeType": kind, "data": data}))
-}
-
 fn message_of(error: &Value) -> &str {
     let message = error["message"].text();
     message.strip_prefix("Internal error: ").unwrap_or(message)
@@ -341,13 +355,18 @@ impl Protocol for Client {
     }
 
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
-        // Only the last message can have images, which are the prompt's attachments.
-        let (images, history): (Vec<_>, _) = match history.split_last() {
-            Some((last, earlier)) if last.parts.iter().all(|part| image_block(part).is_some()) => {
-                (last.parts.iter().filter_map(image_block).collect(), earlier)
-            }
-            _ => (Vec::new(), history),
-        };
+        let urls = history.iter().flat_map(|message| &message.parts).flat_map(Part::images);
+        let images: Vec<_> = urls
+            .filter_map(|url| split_data_url(url))
+            .map(|(kind, data)| json!({"type": "image", "mimeType": kind, "data": data}))
+            .collect();
+        if !images.is_empty() && self.blind_models.contains(&self.current_model) {
+            let message = format!(
+                "the agent shows no image to {}; choose a model that sees, or say in the agent's settings that this one does",
+                self.current_model
+            );
+            return Err(Failure::new(ErrorKind::Unsupported, message));
+        }
         let mut text = history::as_one_prompt(history, prompt)?;
         // A space would not do: the agents trim a prompt before they look for a command.
         let first = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');

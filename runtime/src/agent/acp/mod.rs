@@ -25,6 +25,8 @@ static ABOUT: About = About {
     chat: false,
     functions: false,
     images: false,
+    efforts: ["none", "max"],
+    starts_ahead: false,
     resume: None,
     help: &[],
     metered_keys: &[],

@@ -7,6 +7,7 @@ mod permissions;
 mod protocol;
 mod quota;
 mod recipe;
+mod structured;
 mod tui;
 mod turn;
 mod windows;
@@ -28,6 +29,8 @@ static ABOUT: About = About {
     chat: true,
     functions: true,
     images: true,
+    efforts: ["low", "max"],
+    starts_ahead: true,
     resume: Some(("--resume", &["CLAUDE_CONFIG_DIR", "HOME"])),
     help: &[(
         &["--help"],

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
 
-use super::control;
 use super::functions::{self, FunctionNames};
 use super::turn::Turn;
+use super::{control, structured};
 use crate::agent::json::{self, Lenient};
 use crate::agent::launch::{Spec, tool_of};
 use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
@@ -17,6 +17,8 @@ pub(super) struct StreamJson {
     functions: Vec<Function>,
     names: FunctionNames,
     resuming: bool,
+    ahead: bool,
+    schema: Option<Value>,
     state: State,
     /// The input of each open permission request, which an approval has to repeat.
     permissions: BTreeMap<String, Value>,
@@ -38,10 +40,23 @@ impl StreamJson {
             functions: spec.functions.clone(),
             names,
             resuming: spec.resume.is_some(),
+            ahead: spec.ahead,
+            schema: structured::schema_of(spec),
             state: State::Starting,
             permissions: BTreeMap::new(),
             usage: None,
         }
+    }
+
+    fn initialize(&self, mut request: Value, out: &mut Vec<Output>) {
+        request["subtype"] = "initialize".into();
+        if !self.functions.is_empty() {
+            request["sdkMcpServers"] = json!([functions::SERVER]);
+        }
+        if let Some(schema) = &self.schema {
+            request["jsonSchema"] = schema.clone();
+        }
+        out.push(control::request("initialize", request));
     }
 
     fn seed(&mut self, mut messages: VecDeque<Message>, out: &mut Vec<Output>) {
@@ -56,7 +71,7 @@ impl StreamJson {
             // Without this, `/name` is a command and `@path` reads a file.
             line["client_composed"] = true.into();
             if messages.is_empty() {
-                self.state = State::Running(Box::new(Turn::new(self.names.clone())));
+                self.state = State::Running(Box::new(Turn::new(self.names.clone(), self.schema.is_some())));
             } else {
                 line["shouldQuery"] = false.into();
                 self.state = State::Seeding(messages);
@@ -166,11 +181,14 @@ impl Emitter for StreamJson {
 
 impl Protocol for StreamJson {
     fn open(&mut self, out: &mut Vec<Output>) {
-        let mut request = json!({"subtype": "initialize"});
-        if !self.functions.is_empty() {
-            request["sdkMcpServers"] = json!([functions::SERVER]);
+        if !self.ahead {
+            self.initialize(json!({}), out);
         }
-        out.push(control::request("initialize", request));
+    }
+
+    fn assign(&mut self, spec: &Spec, out: &mut Vec<Output>) {
+        self.schema = structured::schema_of(spec);
+        self.initialize(json!({"systemPrompt": [spec.chat_system()]}), out);
     }
 
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
@@ -211,17 +229,23 @@ fn content(message: &Message, names: &FunctionNames) -> Value {
     if let (Role::User, [Part::Text { text }]) = (message.role, message.parts.as_slice()) {
         return json!(text);
     }
+    let image = |url: &String| {
+        let (kind, data) = split_data_url(url).unwrap_or_default();
+        json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}})
+    };
     let block = |part: &Part| match part {
         Part::Text { text } => json!({"type": "text", "text": text}),
-        Part::Image { url } => {
-            let (kind, data) = split_data_url(url).unwrap_or_default();
-            json!({"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}})
-        }
+        Part::Image { url } => image(url),
         Part::Call { id, name, input, .. } => {
             json!({"type": "tool_use", "id": id, "name": names.tool_name(name), "input": input})
         }
-        Part::Result { id, output, failed } => {
-            json!({"type": "tool_result", "tool_use_id": id, "content": output, "is_error": failed})
+        Part::Result { id, output, failed, images } => {
+            let text = (!output.is_empty()).then(|| json!({"type": "text", "text": output}));
+            let content = match images.is_empty() {
+                true => json!(output),
+                false => text.into_iter().chain(images.iter().map(image)).collect(),
+            };
+            json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed})
         }
     };
     message.parts.iter().map(block).collect()

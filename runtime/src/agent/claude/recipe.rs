@@ -45,6 +45,10 @@ pub(super) fn launch(spec: &Spec) -> Launch {
     if spec.caller_keeps_history() {
         launch.set_var("DISABLE_COMPACT", "1");
     }
+    if spec.ahead || spec.schema.is_some() {
+        // iop asks again itself, and only once.
+        launch.set_var("MAX_STRUCTURED_OUTPUT_RETRIES", "1");
+    }
     if !spec.functions.is_empty() {
         // Otherwise MCP tools are left out of the request until the model searches for them.
         launch.set_var("ENABLE_TOOL_SEARCH", "false");

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::answer::Answer;
 use super::functions::FunctionNames;
+use super::structured::{self, StructuredAnswer};
 use super::{control, windows};
 use crate::agent::calls::{HeldCalls, reply_not_whole};
 use crate::agent::errors;
@@ -30,6 +31,8 @@ pub(super) struct Turn {
     aborted: Option<Failure>,
     streamed: Streamed,
     answer: Answer,
+    /// Present where Claude Code has been given a schema.
+    structured: Option<StructuredAnswer>,
     /// The index of the current message's latest text block.
     text_block: Option<u64>,
     /// A message has started and not stopped, so it may hold more calls.
@@ -58,8 +61,8 @@ impl Emitter for Turn {
 }
 
 impl Turn {
-    pub fn new(functions: FunctionNames) -> Self {
-        Self { functions, ..Self::default() }
+    pub fn new(functions: FunctionNames, has_schema: bool) -> Self {
+        Self { functions, structured: has_schema.then(StructuredAnswer::default), ..Self::default() }
     }
 
     pub fn read(&mut self, line: &Value, out: &mut Vec<Output>) {
@@ -115,6 +118,7 @@ impl Turn {
                 out.push(Output::Tools(
                     tools
                         .filter(|tool| self.functions.function_name(tool).is_none())
+                        .filter(|tool| self.structured.is_none() || *tool != structured::TOOL)
                         .map(str::to_owned)
                         .collect(),
                 ));
@@ -206,7 +210,7 @@ impl Turn {
             self.answer.push(self.text_block.unwrap_or(0), text);
         }
         for block in blocks.iter().filter(|block| block["type"] == "tool_use") {
-            if self.functions.function_name(block["name"].text()).is_none() {
+            if !self.is_structured(block) && self.functions.function_name(block["name"].text()).is_none() {
                 self.tool(tool_call(block["id"].text(), block["name"].text(), block["input"].clone()), out);
             }
         }
@@ -238,6 +242,9 @@ impl Turn {
     /// Tool results, and what Claude Code itself tells the model.
     fn user(&mut self, line: &Value, out: &mut Vec<Output>) {
         for block in line["message"]["content"].items() {
+            if self.is_structured(block) {
+                continue;
+            }
             if block["type"] == "tool_result" {
                 let (id, output) = (block["tool_use_id"].text().to_owned(), block["content"].rendered());
                 self.tool(Body::ToolResult { id, output, failed: block["is_error"] == true }, out);
@@ -245,6 +252,10 @@ impl Turn {
                 self.answer.set_continued(true);
             }
         }
+    }
+
+    fn is_structured(&mut self, block: &Value) -> bool {
+        self.structured.as_mut().is_some_and(|structured| structured.takes(block, || self.answer.text()))
     }
 
     /// What was said before one of Claude Code's tools ran is no part of the answer.
@@ -272,8 +283,11 @@ impl Turn {
                 false => Failure::new(ErrorKind::Agent, "Claude Code's turn was interrupted"),
             });
         }
+        let structured = self.structured.take().and_then(|structured| structured.json);
+        let is_only_unfit =
+            structured.is_some() && result["subtype"] == "error_max_structured_output_retries";
         // An API error has the subtype `success`.
-        if result["is_error"] == true || result["subtype"].text().starts_with("error") {
+        if (result["is_error"] == true || result["subtype"].text().starts_with("error")) && !is_only_unfit {
             return Err(self.failure(result));
         }
         // So has a turn that a hook has ended, before the model was asked or between two tools.
@@ -290,17 +304,19 @@ impl Turn {
             "max_tokens" => Finish::Length,
             _ => Finish::Stop,
         };
-        let text = match self.answer.has_several_blocks() {
-            true => self.answer.text(),
-            false => result["result"].text().to_owned(),
+        let text = match structured {
+            Some(json) => json,
+            None if self.answer.has_several_blocks() => self.answer.text(),
+            None => result["result"].text().to_owned(),
         };
         let usage = &result["usage"];
+        let counted = usage
+            .is_object()
+            .then(|| TokenUsage::counted(input_tokens(usage), usage["output_tokens"].count()));
         Ok(Completion {
             text: (!text.is_empty()).then_some(text),
             finish,
-            usage: usage
-                .is_object()
-                .then(|| TokenUsage::counted(input_tokens(usage), usage["output_tokens"].count())),
+            usage: if is_only_unfit { self.usage } else { counted },
         })
     }
 

@@ -39,6 +39,8 @@ static ABOUT: About = About {
     functions: false,
     // It says that it takes them, and drops them.
     images: false,
+    efforts: ["low", "xhigh"],
+    starts_ahead: false,
     resume: Some(("--id", &["CLINE_DIR", "CLINE_DATA_DIR", "HOME"])),
     help: &[(&["--help"], &["--acp", "--auto-approve", "--thinking"])],
     metered_keys: &[],

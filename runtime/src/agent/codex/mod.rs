@@ -7,6 +7,7 @@ mod protocol;
 mod quota;
 mod recipe;
 mod sandbox;
+mod schema;
 mod settings;
 mod shell;
 mod tui;
@@ -30,6 +31,8 @@ static ABOUT: About = About {
     chat: true,
     functions: true,
     images: true,
+    efforts: ["none", "xhigh"],
+    starts_ahead: true,
     resume: Some(("resume", &["CODEX_HOME", "HOME"])),
     help: &[(&["app-server", "--help"], &["--config"]), (&["debug", "models", "--help"], &["--bundled"])],
     metered_keys: &["CODEX_API_KEY"],

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::functions::FunctionNames;
 use super::turn::{Turn, add, tokens};
-use super::{sandbox, shell, windows};
+use super::{sandbox, schema, shell, windows};
 use crate::agent::json::{self, Lenient};
 use crate::agent::launch::Spec;
 use crate::agent::protocol::{Emitter, Output, Permission, Protocol};
@@ -23,6 +23,9 @@ pub(super) struct AppServer {
     thread: Option<String>,
     functions: FunctionNames,
     is_chat: bool,
+    /// No thread is started before the call is known.
+    awaits_call: bool,
+    schema: Option<Value>,
     may_compact: bool,
     /// The launch has defined the permission profiles of [`sandbox`].
     has_profiles: bool,
@@ -41,6 +44,7 @@ pub(super) struct AppServer {
 
 enum State {
     Initializing,
+    Unassigned,
     Opening,
     Idle,
     /// The history is on its way, and this is the turn's input. `None` after an interrupt.
@@ -57,6 +61,8 @@ impl AppServer {
             thread: spec.resume.clone(),
             functions,
             is_chat: !spec.builtin_tools,
+            awaits_call: spec.ahead,
+            schema: schema::of(spec),
             may_compact: !spec.caller_keeps_history(),
             has_profiles,
             turn_parameters: json!({}),
@@ -80,9 +86,20 @@ impl AppServer {
         (self.state, self.awaited_id) = (state, self.request_id);
     }
 
+    fn open_thread(&mut self, out: &mut Vec<Output>) {
+        if matches!(self.state, State::Unassigned) && !self.awaits_call {
+            let method = if self.thread.is_some() { "thread/resume" } else { "thread/start" };
+            let params = self.opening.take();
+            self.request(State::Opening, method, params, out);
+        }
+    }
+
     fn start_turn(&mut self, input: Value, out: &mut Vec<Output>) {
         let mut params = self.turn_parameters.clone();
         (params["threadId"], params["input"]) = (json!(self.thread), input);
+        if let Some(schema) = &self.schema {
+            params["outputSchema"] = schema.clone();
+        }
         let turn = Turn::new(self.functions.clone(), self.may_compact);
         self.request(State::Running(Box::new(turn)), "turn/start", params, out);
     }
@@ -102,7 +119,7 @@ impl AppServer {
     fn response(&mut self, line: &Value, out: &mut Vec<Output>) {
         let error = line["error"].is_object().then(|| line["error"]["message"].text());
         match (&mut self.state, error) {
-            (State::Idle, _) | (State::Running(_), None) => {}
+            (State::Idle | State::Unassigned, _) | (State::Running(_), None) => {}
             (State::Cleaning(outcome), _) => out.push(Output::End(outcome.clone())),
             (State::Opening, Some(cause)) if self.thread.is_some() => {
                 out.push(Output::End(Err(errors::cannot_resume(cause))))
@@ -110,9 +127,8 @@ impl AppServer {
             (_, Some(cause)) => out.push(Output::End(Err(errors::reported(cause, None)))),
             (State::Initializing, None) => {
                 out.push(Output::write(json!({"method": "initialized"})));
-                let method = if self.thread.is_some() { "thread/resume" } else { "thread/start" };
-                let params = self.opening.take();
-                self.request(State::Opening, method, params, out);
+                self.state = State::Unassigned;
+                self.open_thread(out);
             }
             (State::Opening, None) => {
                 let id = line["result"]["thread"]["id"].text();
@@ -276,6 +292,12 @@ impl Protocol for AppServer {
         self.request(State::Initializing, "initialize", params, out);
     }
 
+    fn assign(&mut self, spec: &Spec, out: &mut Vec<Output>) {
+        self.opening["baseInstructions"] = spec.chat_system().into();
+        (self.schema, self.awaits_call) = (schema::of(spec), false);
+        self.open_thread(out);
+    }
+
     fn send(&mut self, history: &[Message], prompt: &str, out: &mut Vec<Output>) -> Result<(), Failure> {
         let (earlier, last) = history::split(history, prompt)?;
         let mut items: Vec<Value> = earlier
@@ -348,15 +370,21 @@ impl Protocol for AppServer {
 /// A part of the history as an item of the Responses API.
 fn item(role: Role, part: &Part, functions: &FunctionNames) -> Value {
     let message = |content: Value| json!({"type": "message", "role": role, "content": [content]});
+    let image = |url: &String| json!({"type": "input_image", "image_url": url});
     match part {
         Part::Text { text } if role == Role::User => message(json!({"type": "input_text", "text": text})),
         Part::Text { text } => message(json!({"type": "output_text", "text": text})),
-        Part::Image { url } => message(json!({"type": "input_image", "image_url": url})),
+        Part::Image { url } => message(image(url)),
         Part::Call { id, name, input, .. } => {
             let name = functions.tool_name(name);
             json!({"type": "function_call", "call_id": id, "name": name, "arguments": input.to_string()})
         }
-        Part::Result { id, output, .. } => {
+        Part::Result { id, output, images, .. } => {
+            let text = (!output.is_empty()).then(|| json!({"type": "input_text", "text": output}));
+            let output = match images.is_empty() {
+                true => json!(output),
+                false => text.into_iter().chain(images.iter().map(image)).collect(),
+            };
             json!({"type": "function_call_output", "call_id": id, "output": output})
         }
     }

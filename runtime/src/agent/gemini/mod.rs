@@ -22,6 +22,8 @@ static ABOUT: About = About {
     chat: true,
     functions: false,
     images: true,
+    efforts: ["low", "high"],
+    starts_ahead: false,
     resume: Some(("--resume", &["GEMINI_CLI_HOME", "HOME"])),
     help: &[(
         &["--help"],

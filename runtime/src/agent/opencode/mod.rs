@@ -6,7 +6,7 @@ mod shell_guard;
 use serde_json::{Value, json};
 
 use super::acp::{Client, Dialect};
-use super::{About, Agent, Format, Launch, PROTOCOL_LINE_BYTES_MAX, Spec};
+use super::{About, Agent, Format, Launch, Need, PROTOCOL_LINE_BYTES_MAX, Spec, json};
 use crate::domain::{Approvals, ErrorKind, Failure};
 use crate::limits::MIB;
 
@@ -23,6 +23,8 @@ static ABOUT: About = About {
     chat: true,
     functions: false,
     images: true,
+    efforts: ["none", "max"],
+    starts_ahead: false,
     resume: Some(("--session", &["XDG_DATA_HOME", "HOME"])),
     help: &[(&["acp", "--help"], &["--pure"])],
     metered_keys: &[],
@@ -40,10 +42,15 @@ impl Agent for Opencode {
         &ABOUT
     }
 
-    fn launch(&self, spec: &Spec, _found: &[Option<String>]) -> Result<Launch, Failure> {
+    fn needs(&self, spec: &Spec) -> Vec<Need> {
+        Vec::from_iter(spec.images.then(|| Need::Printed(["models", "--verbose"].map(str::to_owned).into())))
+    }
+
+    fn launch(&self, spec: &Spec, found: &[Option<String>]) -> Result<Launch, Failure> {
+        let blind = found.iter().flatten().flat_map(|printed| blind_models(printed)).collect();
         // An unknown model in the configuration silently becomes another one.
-        let mut launch =
-            Launch::new(Client::new(&Opencode, spec).with_model_request(spec).with_effort_request(spec));
+        let client = Client::new(&Opencode, spec).with_model_request(spec).with_effort_request(spec);
+        let mut launch = Launch::new(client.with_blind_models(blind));
         launch.add_args(&["acp"]);
         let mut config = owners_json(spec, CONFIG)?;
         // A title costs a model request.
@@ -57,6 +64,15 @@ impl Agent for Opencode {
         launch.set_var("OPENCODE_SERVER_PASSWORD", &spec.secret);
         Ok(launch)
     }
+}
+
+/// `printed` has each model's name on a line, and then an indented JSON object.
+fn blind_models(printed: &str) -> impl Iterator<Item = String> {
+    printed.split_inclusive("\n}").filter_map(|entry| {
+        let (before, model) = entry.split_at(entry.find("\n{")?);
+        let sees = json::parse(model.trim())["capabilities"]["input"]["image"] == true;
+        before.lines().last().filter(|_| !sees).map(str::to_owned)
+    })
 }
 
 /// Returns the keys to add to opencode's configuration.

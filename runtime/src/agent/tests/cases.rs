@@ -84,7 +84,10 @@ fn called_weather() -> [Message; 3] {
                 provider_state: None,
             },
         ),
-        (Role::User, Part::Result { id: "c1".into(), output: "wet".into(), failed: false }),
+        (
+            Role::User,
+            Part::Result { id: "c1".into(), output: "wet".into(), failed: false, images: Vec::new() },
+        ),
     ]
     .map(|(role, part)| Message { role, parts: vec![part] })
 }

@@ -20,11 +20,20 @@ pub struct ChatRequest {
     pub response_strict: bool,
     pub sampling: Sampling,
     pub metadata: Option<RawJson>,
+    pub route_state: Option<RawJson>,
     pub stream: bool,
     pub stream_usage: bool,
 }
 
 impl ChatRequest {
+    /// Where each result is an item of its own: the results of one turn's calls are one message.
+    pub fn push_result(&mut self, result: Part) {
+        match self.messages.last_mut() {
+            Some(last) if matches!(last.parts.last(), Some(Part::Result { .. })) => last.parts.push(result),
+            _ => self.messages.push(Message { role: Role::User, parts: vec![result] }),
+        }
+    }
+
     pub fn into_request(mut self) -> Result<Request, ApiError> {
         check_functions(&self.functions, &self.tool_choice)?;
         // A model that may call no tool has no use for any, and every target can serve it so.
@@ -34,7 +43,8 @@ impl ChatRequest {
         let (history, prompt) = split_messages(self.messages)?;
         self.system.retain(|text| !text.is_empty());
         Ok(Request {
-            agentic: !self.functions.is_empty(),
+            // A model that must call one of the caller's functions has no use for a CLI's own tools.
+            agentic: !self.functions.is_empty() && !self.tool_choice.forces_call(),
             system: (!self.system.is_empty()).then(|| self.system.join("\n\n")),
             history,
             functions: self.functions,
@@ -43,6 +53,7 @@ impl ChatRequest {
             response_strict: self.response_strict,
             sampling: self.sampling,
             metadata: self.metadata,
+            route_state: self.route_state,
             fail_fast: true,
             ..Request::new(self.model, prompt)
         })
@@ -115,11 +126,15 @@ fn split_messages(mut messages: Vec<Message>) -> Result<(Vec<Message>, String), 
 }
 
 fn check_parts(messages: &[Message]) -> Result<(), ApiError> {
+    let is_url = |url: &String| ["https://", "http://", "data:"].iter().any(|scheme| url.starts_with(scheme));
     let mut calls = BTreeSet::new();
     for message in messages {
         for part in &message.parts {
             let why = match (message.role, part) {
                 (_, Part::Text { .. }) => continue,
+                _ if !part.images().iter().all(is_url) => {
+                    "an image whose URL is not https:, http: or data:".to_owned()
+                }
                 (Role::Assistant, Part::Call { id, .. }) => {
                     calls.insert(id);
                     continue;
@@ -128,14 +143,7 @@ fn check_parts(messages: &[Message]) -> Result<(), ApiError> {
                 (Role::User, Part::Result { id, .. }) => {
                     format!("a result for {id:?}, but no such call before it")
                 }
-                (Role::User, Part::Image { url })
-                    if ["https://", "http://", "data:"].iter().any(|scheme| url.starts_with(scheme)) =>
-                {
-                    continue;
-                }
-                (Role::User, Part::Image { .. }) => {
-                    "an image whose URL is not https:, http: or data:".to_owned()
-                }
+                (Role::User, Part::Image { .. }) => continue,
                 (Role::User, Part::Call { .. }) => "a tool call in a user's message".to_owned(),
                 (Role::Assistant, _) => "an image or a tool's result in an assistant's message".to_owned(),
             };

@@ -7,11 +7,13 @@ use std::marker::PhantomData;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde_json::json;
 
-use crate::domain::Part;
+use crate::domain::{Part, RawJson};
+use crate::limits::STOPS_MAX;
 
 /// A list of words, such as stop sequences. No vendor takes this many.
-pub type Words = TextOrList<String, 10_000>;
+pub type Words = TextOrList<String, STOPS_MAX>;
 
 /// A list, for which a lone string may stand. Unlike an untagged enum, it says which item is wrong.
 pub struct TextOrList<T, const ITEMS_MAX: usize = { usize::MAX }>(pub Vec<T>);
@@ -82,7 +84,35 @@ pub fn required<T>(field: Option<T>, name: &str) -> Result<T, String> {
 pub fn only_text(parts: impl IntoIterator<Item = Part>) -> Result<String, String> {
     let texts = parts.into_iter().map(|part| match part {
         Part::Text { text } => Ok(text),
-        _ => Err("a system prompt or a tool's result may hold only text".to_owned()),
+        _ => Err("a system prompt may hold only text".to_owned()),
     });
     Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+/// What the call `id` gave, which is text and images.
+pub fn result(id: String, content: impl IntoIterator<Item = Part>, failed: bool) -> Result<Part, String> {
+    let (mut texts, mut images) = (Vec::new(), Vec::new());
+    for part in content {
+        match part {
+            Part::Text { text } => texts.push(text),
+            Part::Image { url } => images.push(url),
+            _ => return Err("a tool's result may hold only text and images".to_owned()),
+        }
+    }
+    Ok(Part::Result { id, output: texts.join("\n"), failed, images })
+}
+
+/// A model may write arguments that are no JSON object, and a client then keeps them in its history
+/// for good. Most APIs take only an object, so such text is put in one.
+pub fn input_of(arguments: &str) -> RawJson {
+    match serde_json::from_str::<RawJson>(arguments) {
+        Ok(input) if input.is_object() => input,
+        _ if arguments.trim().is_empty() => json!({}).into(),
+        _ => json!({"unparsed_arguments": arguments}).into(),
+    }
+}
+
+/// The schema of a function that names none.
+pub fn no_parameters() -> RawJson {
+    json!({"type": "object", "properties": {}}).into()
 }

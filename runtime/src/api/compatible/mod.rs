@@ -7,49 +7,60 @@ mod content;
 pub mod models;
 mod openai;
 mod reply;
+pub mod responses;
 mod retry;
 mod sent_text;
+pub mod tokens;
 
 pub use anthropic::Anthropic;
 pub use openai::OpenAi;
+pub use responses::Responses;
 
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::chat_request::ChatRequest;
-use self::reply::{PendingReply, Reply, Step};
+use self::reply::{Call, PendingReply, Reply, Step};
 use super::extract::{self, JsonBody};
 use super::sse::{self, Batch};
 use super::{Api, ApiError, run_header};
-use crate::domain::Run;
+use crate::domain::{Request, Run};
+use crate::edge::Edge;
 
 /// How long a stream's status line waits for the first text or the ending. An error within this time
 /// gets its real status. Past it, keep-alives matter more, and they cannot come before the status.
 const STATUS_WAIT: Duration = Duration::from_secs(10);
 
+/// How the `User-Agent` of a coding agent begins.
+const CODING_AGENTS: [&str; 4] = ["claude-cli", "codex", "opencode", "cline"];
+
 /// One vendor's JSON. A value of it writes one reply.
 pub trait Vendor: Send + 'static {
     type Body: DeserializeOwned + Send;
 
-    fn read(body: Self::Body) -> Result<ChatRequest, ApiError>;
+    /// The edge has what a request refers to.
+    fn read(body: Self::Body, edge: &Edge) -> impl Future<Output = Result<ChatRequest, ApiError>> + Send;
     fn error_body(error: &ApiError) -> Value;
 
-    fn new(run: &Run, stream_usage: bool) -> Self;
+    fn new(request: &Request, stream_usage: bool) -> Self;
+    /// Before anything is written.
+    fn begin(&mut self, run: &Run);
     /// The reply when it is not streamed.
-    fn whole(&self, reply: &Reply) -> Value;
+    fn whole(&self, reply: &Reply) -> impl Serialize;
 
     fn open(&mut self, batch: &mut Batch);
     fn text(&mut self, text: &str, batch: &mut Batch);
     /// All that follows the text.
     fn close(&mut self, reply: &Reply, batch: &mut Batch);
-    fn fail(error: &ApiError, batch: &mut Batch);
+    fn fail(&mut self, error: &ApiError, batch: &mut Batch);
 }
 
 /// How errors are written for a request, if it comes from a vendor's client.
@@ -58,6 +69,7 @@ pub fn error_shape(path: &str, headers: &HeaderMap) -> Option<fn(&ApiError) -> V
         "messages" => Some(Anthropic::error_body),
         "models" if anthropic::is_client(headers) => Some(Anthropic::error_body),
         "models" | "chat" => Some(OpenAi::error_body),
+        "responses" => Some(Responses::error_body),
         _ => None,
     }
 }
@@ -67,15 +79,29 @@ pub async fn answer<V: Vendor>(
     headers: HeaderMap,
     JsonBody(body): JsonBody<V::Body>,
 ) -> Result<Response, ApiError> {
-    let chat = V::read(body)?;
-    let (streamed, stream_usage) = (chat.stream, chat.stream_usage);
-    let (run, reply) =
-        PendingReply::submit(api, chat, extract::idempotency_key(&headers)?, retry::is_retry(&headers))
-            .await?;
-    let vendor = V::new(&run, stream_usage);
+    let chat = V::read(body, &api.edge).await?;
+    let (streamed, stream_usage, single_call) = (chat.stream, chat.stream_usage, chat.single_call);
+    let mut request = chat.into_request()?;
+    // Its commands and edits are meant for its own folder, so the node's CLI must not offer its own.
+    request.agentic &= !is_coding_agent(&headers);
+    let mut vendor = V::new(&request, stream_usage);
+    let call = Call {
+        request,
+        streamed,
+        single_call,
+        key: extract::idempotency_key(&headers)?,
+        is_retry: retry::is_retry(&headers),
+    };
+    let (run, reply) = PendingReply::submit(api, call).await?;
+    vendor.begin(&run);
     let response =
         if streamed { respond_streamed(vendor, reply).await } else { respond_whole(vendor, reply).await };
     Ok((run_header(&run.id), response).into_response())
+}
+
+fn is_coding_agent(headers: &HeaderMap) -> bool {
+    let name = headers.get(header::USER_AGENT).map(|name| name.as_bytes().to_ascii_lowercase());
+    name.is_some_and(|name| CODING_AGENTS.iter().any(|agent| name.starts_with(agent.as_bytes())))
 }
 
 async fn respond_whole<V: Vendor>(vendor: V, mut reply: PendingReply) -> Result<Response, ApiError> {
@@ -110,7 +136,7 @@ fn write<V: Vendor>(vendor: &mut V, step: Result<Step, ApiError>, batch: &mut Ba
             }
             vendor.close(reply, batch);
         }
-        Err(error) => V::fail(error, batch),
+        Err(error) => vendor.fail(error, batch),
     }
     matches!(step, Ok(Step::Text(_)))
 }

@@ -3,12 +3,21 @@
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::chat_request::ChatRequest;
 use super::sent_text::{Diverged, SentText};
 use super::{call_ids, retry};
 use crate::api::{Api, ApiError};
-use crate::domain::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, TokenUsage};
+use crate::domain::{Body, ErrorKind, Event, Failure, Finish, Request, Run, RunId, State, TokenUsage};
 use crate::edge::{Edge, Events, Refusal, Submitted};
+
+pub struct Call {
+    pub request: Request,
+    pub streamed: bool,
+    /// The caller takes at most one call of a function in a reply.
+    pub single_call: bool,
+    pub key: Option<String>,
+    /// The client has sent it again by itself.
+    pub is_retry: bool,
+}
 
 pub enum Step {
     Text(String),
@@ -21,12 +30,42 @@ pub struct Reply {
     pub calls: Vec<FunctionCall>,
     pub finish: Finish,
     pub usage: TokenUsage,
+    pub stop_sequence: Option<String>,
 }
 
 pub struct FunctionCall {
     pub id: String,
     pub name: String,
     pub input: Value,
+}
+
+impl FunctionCall {
+    fn of(run: &RunId, seq: u64, body: Body) -> Option<Self> {
+        let Body::ToolCall { id, name, input, caller: true, provider_state } = body else { return None };
+        let id = provider_state.and_then(|_| call_ids::of_event(run, seq)).unwrap_or(id);
+        Some(Self { id, name, input })
+    }
+}
+
+impl Reply {
+    /// That of an earlier run, if it has completed.
+    pub async fn stored(edge: &Edge, run: &Run) -> Result<Option<Self>, Refusal> {
+        if run.state != State::Complete {
+            return Ok(None);
+        }
+        let (mut events, mut calls) = (edge.events(&run.id, 0).await?, Vec::new());
+        while let Some(page) = events.next().await? {
+            for Event { seq, body, .. } in page {
+                match body {
+                    Body::Complete { text, finish, usage, stop_sequence } => {
+                        return Ok(Some(Self { text, calls, finish, usage, stop_sequence }));
+                    }
+                    body => calls.extend(FunctionCall::of(&run.id, seq, body)),
+                }
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// Dropped before the run's ending, it cancels the run.
@@ -47,15 +86,9 @@ pub struct PendingReply {
 }
 
 impl PendingReply {
-    pub async fn submit(
-        api: Api,
-        chat: ChatRequest,
-        key: Option<String>,
-        is_retry: bool,
-    ) -> Result<(Run, Self), ApiError> {
-        let stream = chat.stream;
-        let calls_max = if chat.single_call { 1 } else { usize::MAX };
-        let mut request = chat.into_request()?;
+    pub async fn submit(api: Api, call: Call) -> Result<(Run, Self), ApiError> {
+        let Call { mut request, streamed, single_call, key, is_retry } = call;
+        let calls_max = if single_call { 1 } else { usize::MAX };
         call_ids::restore(&api.edge, &mut request.history).await?;
         if is_retry && request.agentic && key.is_none() {
             retry::refuse_if_done(&api.edge, &request).await?;
@@ -68,7 +101,7 @@ impl PendingReply {
         // A CLI with tools talks between its calls of them, and only its ending tells which text was
         // the answer. A model API has no tools of its own.
         let streams_text =
-            stream && (!run.agentic || retry::stays_on_providers(&api.edge, &run).await == Ok(true));
+            streamed && (!run.agentic || retry::stays_on_providers(&api.edge, &run).await == Ok(true));
         let reply = Self {
             api,
             run: run.id.clone(),
@@ -132,13 +165,10 @@ impl PendingReply {
                 sent_text.push(&text)?;
             }
             (Body::Reset, Some(sent_text)) if !self.after_tool => sent_text.begin_again(),
-            (Body::ToolCall { id, name, input, caller: true, provider_state }, _)
-                if self.calls.len() < self.calls_max =>
-            {
-                let id = provider_state.and_then(|_| call_ids::of_event(&self.run, seq)).unwrap_or(id);
-                self.calls.push(FunctionCall { id, name, input });
+            (body @ Body::ToolCall { .. }, _) if self.calls.len() < self.calls_max => {
+                self.calls.extend(FunctionCall::of(&self.run, seq, body));
             }
-            (Body::Complete { text, finish, usage }, sent_text) => {
+            (Body::Complete { text, finish, usage, stop_sequence }, sent_text) => {
                 let text = match sent_text {
                     Some(sent_text) => {
                         if self.after_tool && finish != Finish::ToolCalls {
@@ -149,7 +179,13 @@ impl PendingReply {
                     }
                     None => text,
                 };
-                return Ok(Some(Reply { text, calls: std::mem::take(&mut self.calls), finish, usage }));
+                return Ok(Some(Reply {
+                    text,
+                    calls: std::mem::take(&mut self.calls),
+                    finish,
+                    usage,
+                    stop_sequence,
+                }));
             }
             (Body::Error(failure), _) => {
                 let retry = self.is_worth_repeating(&failure);

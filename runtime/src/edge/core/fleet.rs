@@ -12,7 +12,7 @@ use super::{Core, LinkId, Question, Timer};
 use crate::adapter::declared_targets;
 use crate::config::{Adapters, NodeSetup, Secret};
 use crate::domain::{
-    AttemptId, Capability, ErrorKind, Failure, News, NodeState, NodeStatus, Rest, RunId, Target,
+    AttemptId, Capability, ErrorKind, Failure, News, NodeState, NodeStatus, Request, Rest, RunId, Target,
 };
 use crate::edge::{Refusal, RefusalKind};
 use crate::host::Now;
@@ -65,8 +65,9 @@ impl Node {
         self.link.as_ref().is_some_and(|link| link.phase == Phase::Ready)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.runs.len() >= self.setup.max_runs as usize
+    /// Each level of delegation has one place more, which the agents that wait for it cannot take.
+    pub fn is_full(&self, request: &Request) -> bool {
+        self.runs.len() >= (self.setup.max_runs + request.depth) as usize
     }
 
     pub fn can(&self, capability: Capability) -> bool {

@@ -186,7 +186,7 @@ impl Core {
         let (mut best, mut look_again) = (None, None);
         for (percent, candidate @ Candidate { alias, node, target, .. }) in ready {
             let is_taken = shares_process(target, &run.request) && node.busy.contains_key(&target.name);
-            if node.is_full() || is_taken || candidate.needs_reading(now, run) {
+            if node.is_full(&run.request) || is_taken || candidate.needs_reading(now, run) {
                 continue;
             }
             // An account is held back only for as long as there is another.

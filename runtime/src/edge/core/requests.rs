@@ -10,7 +10,7 @@ use crate::domain::{Attachment, RawJson, Request, TargetName, split_data_url};
 use crate::edge::Refusal;
 use crate::edge::RefusalKind::{Invalid, NotFound, TooLarge, Unavailable};
 use crate::limits::{
-    ALLOW_BYTES_MAX, ALLOW_COMMANDS_MAX, ATTACHMENTS_MAX, JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB,
+    ALLOW_BYTES_MAX, ALLOW_COMMANDS_MAX, ATTACHMENTS_MAX, DEPTH_MAX, JSON_DEPTH_MAX, METADATA_BYTES_MAX, MIB,
     NAME_BYTES_MAX, PROMPT_BYTES_MAX, QUEUE_BYTES_MAX, QUEUE_RUNS_MAX, TARGETS_MAX, TIMEOUT_SEC_MAX,
     WAIT_SEC_MAX,
 };
@@ -140,13 +140,19 @@ fn check_options(request: &Request) -> Result<(), Refusal> {
     if request.wait_sec.is_some_and(|seconds| seconds > WAIT_SEC_MAX) {
         return Err(Invalid.because(format!("`wait_sec` must be at most {WAIT_SEC_MAX}")).about("wait_sec"));
     }
+    if request.depth > DEPTH_MAX {
+        let refusal = Invalid.because(format!("agents may delegate only to a `depth` of {DEPTH_MAX}"));
+        return Err(refusal.advise("do this work yourself").about("depth"));
+    }
     // Each becomes an argument of a command.
     let is_word = |word: &str| {
         (1..=NAME_BYTES_MAX).contains(&word.len())
             && !word.starts_with('-')
             && !word.contains(|c: char| c.is_whitespace() || c.is_control())
     };
-    for (field, word) in [("model", &request.model), ("effort", &request.effort)] {
+    for (field, word) in
+        [("model", &request.model), ("effort", &request.effort), ("effort", &request.sampling.effort)]
+    {
         if word.as_deref().is_some_and(|word| !is_word(word)) {
             return Err(Invalid
                 .because(format!("`{field}` must be one word, which starts with no `-`"))

@@ -55,7 +55,7 @@ impl Candidate<'_> {
             let refused_at = self.account.and_then(|account| Some(account.last_quota_error.as_ref()?.at));
             return is_older(read_at, POLL) && is_older(refused_at, POLL);
         }
-        let has_reserve = self.target.reserve_percent.is_some() && !self.node.is_full();
+        let has_reserve = self.target.reserve_percent.is_some() && !self.node.is_full(&run.request);
         came_back_at(self.account, now) > read_at || has_reserve && is_older(read_at, FRESH)
     }
 

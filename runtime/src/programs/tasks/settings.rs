@@ -12,12 +12,21 @@ use crate::repository::Repository;
 
 const FILE_BYTES_MAX: usize = 64 << 10;
 
+/// What becomes of a file that its owner has not accepted yet.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NewFile {
+    Ask,
+    Accept,
+    /// For an agent, which cannot speak for the owner.
+    Refuse,
+}
+
 impl Commands<'_> {
     /// Empty where there is no file, or its owner says no.
     pub(super) async fn repository_config(
         &self,
         repository: &Repository,
-        trust: bool,
+        new_file: NewFile,
         view: &mut View,
     ) -> Result<RepositoryConfig, Stop> {
         let path = repository.root.join(RepositoryConfig::FILE);
@@ -33,7 +42,13 @@ impl Commands<'_> {
         if config == RepositoryConfig::default() || mark.exists() {
             return Ok(config);
         }
-        if !trust {
+        if new_file == NewFile::Refuse {
+            return Err(Stop::Usage(format!(
+                "{} is new or has changed; ask its owner to accept it, which `iop task` offers on their terminal",
+                path.display()
+            )));
+        }
+        if new_file == NewFile::Ask {
             let said = format!("{} is new or has changed. It says:\n{}", path.display(), describe(&config));
             let warning = text::safe(&said) + "Its commands run on your nodes, with no sandbox.";
             match view.confirm(&warning, "Use it?").await {

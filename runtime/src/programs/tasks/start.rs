@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::settings::NewFile;
 use super::suggest;
 use crate::client::Reply;
 use crate::config::RepositoryConfig;
@@ -14,7 +15,7 @@ use crate::programs::options::{self, AgentOptions};
 use crate::programs::{Ending, Format, Stop, interrupts};
 use crate::repository::Repository;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// What to do. Absent: read from stdin. A last word `-` adds stdin to it
     prompt: Vec<String>,
@@ -69,6 +70,9 @@ pub struct Arguments {
     key: Option<String>,
     #[command(flatten)]
     pub format: Format,
+    /// Present where an agent hands the work over.
+    #[arg(skip)]
+    depth: Option<u32>,
 }
 
 impl Arguments {
@@ -90,6 +94,7 @@ impl Arguments {
             model: self.agent.model.clone(),
             effort: self.agent.effort.clone(),
             attached: None,
+            depth: self.depth.unwrap_or(0),
         }
     }
 }
@@ -121,6 +126,32 @@ impl Commands<'_> {
         }
     }
 
+    /// An agent chooses only the prompt and the targets. All else is the repository's file, or the default.
+    pub async fn task_for_agent(
+        &self,
+        prompt: String,
+        targets: Vec<String>,
+        depth: u32,
+        view: &mut View,
+    ) -> Result<Task, Stop> {
+        let arguments = Arguments { targets, depth: Some(depth), ..Arguments::default() };
+        let mut tasks =
+            self.start(&arguments, self.repository().await?, prompt, view, &Cell::new(false)).await?;
+        Ok(tasks.remove(0).body)
+    }
+
+    /// Whether a task may do no more than one that an agent could start here.
+    pub async fn is_within_agents_reach(&self, task: &Task, view: &mut View) -> Result<bool, Stop> {
+        let repository = self.repository().await?;
+        let config = self.repository_config(&repository, NewFile::Refuse, view).await?;
+        let (has, own) = (&task.settings, Arguments::default().settings("", config));
+        Ok(task.repository == repository.id
+            && has.approvals != Some(Approvals::Allow)
+            && has.allow.iter().all(|command| own.allow.contains(command))
+            && (has.setup.is_none() || has.setup == own.setup)
+            && (has.check.is_none() || has.check == own.check))
+    }
+
     async fn start(
         &self,
         arguments: &Arguments,
@@ -130,7 +161,12 @@ impl Commands<'_> {
         is_sent: &Cell<bool>,
     ) -> Result<Vec<Reply<Task>>, Stop> {
         let attachments = arguments.agent.attachments()?;
-        let config = self.repository_config(&repository, arguments.trust, view).await?;
+        let new_file = match (arguments.depth, arguments.trust) {
+            (Some(_), _) => NewFile::Refuse,
+            (None, true) => NewFile::Accept,
+            (None, false) => NewFile::Ask,
+        };
+        let config = self.repository_config(&repository, new_file, view).await?;
         let targets = self.targets(arguments, &config, view).await?;
         let attached = self.send_attachments(&repository, &attachments, view).await?;
         let settings = TaskSettings { attached, ..arguments.settings(&repository.folder, config) };

@@ -61,6 +61,9 @@ pub trait History: Send + Sync {
 
     async fn run(&self, id: &RunId) -> Result<Option<Abridged<Run>>, StoreError>;
 
+    /// All that a run asked for.
+    async fn request(&self, id: &RunId) -> Result<Option<Request>, StoreError>;
+
     /// Newest first, and cut short where they are large. `None` if `before` is unknown.
     async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError>;
 

@@ -3,6 +3,8 @@
 
 mod acp;
 mod approvals;
+mod as_clients;
+mod calls;
 mod chat;
 mod conversations;
 mod doctor;

@@ -1,6 +1,6 @@
 //! The parity suite, on the real CLIs.
 
-use iop_tests::vendor::WAYS;
+use iop_tests::vendor::{RESPONSES, WAYS};
 
 use super::{Real, on_agents};
 use crate::parity::Subject;
@@ -20,6 +20,7 @@ fn the_same_calls_get_the_same_replies(agent: &'static str) {
         real_turns: like_an_api,
         functions: like_an_api,
     };
-    // Each call starts a CLI, so one way for each vendor must do.
-    subject.check(&[WAYS[0], WAYS[3]]);
+    // Each call takes a process, which three of the CLIs need seconds to start.
+    let ways = [WAYS[3], WAYS[0], RESPONSES[1]];
+    subject.check(if like_an_api { &ways } else { &ways[..1] });
 }

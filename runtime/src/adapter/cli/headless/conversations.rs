@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::process::AgentProcess;
@@ -36,6 +37,8 @@ struct Table {
     slots: BTreeMap<PathBuf, Arc<Slot>>,
     /// The idle processes, oldest first. Dropping a sender retires its process.
     idle: Vec<oneshot::Sender<()>>,
+    /// Likewise those that wait for a call. They have only the room that the others leave.
+    spares: Vec<oneshot::Sender<()>>,
 }
 
 impl ConversationTable {
@@ -59,12 +62,16 @@ impl ConversationTable {
 
     /// Counts one more idle process, until the result is dropped. That returns when the process is
     /// the oldest of too many.
-    fn count_idle(&self, max_idle: usize) -> oneshot::Receiver<()> {
+    fn count_idle(&self, max_idle: usize, is_spare: bool) -> oneshot::Receiver<()> {
         let (keep, evicted) = oneshot::channel();
-        let idle = &mut self.lock().idle;
-        idle.retain(|keep| !keep.is_closed());
-        idle.push(keep);
-        idle.drain(..idle.len().saturating_sub(max_idle));
+        let Table { idle, spares, .. } = &mut *self.lock();
+        if is_spare { &mut *spares } else { &mut *idle }.push(keep);
+        let mut room = max_idle;
+        for kept in [idle, spares] {
+            kept.retain(|keep| !keep.is_closed());
+            kept.drain(..kept.len().saturating_sub(room));
+            room -= kept.len();
+        }
         evicted
     }
 }
@@ -90,7 +97,14 @@ impl Conversations {
 
     /// Returns when a process has been idle for too long, or among too many.
     async fn expiry(self) {
-        let _ = tokio::time::timeout(self.idle_timeout, self.table.count_idle(self.max_idle)).await;
+        let _ = tokio::time::timeout(self.idle_timeout, self.table.count_idle(self.max_idle, false)).await;
+    }
+
+    /// The same for a process that is about to be started for a later call. `None` if it has no room.
+    pub(super) fn spare_expiry(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let mut evicted = self.table.count_idle(self.max_idle, true);
+        let has_room = evicted.try_recv() == Err(oneshot::error::TryRecvError::Empty);
+        has_room.then(|| tokio::time::timeout(self.idle_timeout, evicted).map(drop))
     }
 }
 

@@ -42,11 +42,18 @@ impl Launcher {
         let allow = if needs_allow { request.allow.clone() } else { Vec::new() };
         let system = request.system.clone().filter(|system| !system.is_empty());
         let on_commands = (!allow.is_empty()).then(|| instructions(&allow));
+        let wish =
+            request.sampling.effort_within(self.agent.about().efforts).filter(|_| request.effort.is_none());
         Spec {
             cwd: if builtin_tools { cwd.to_owned() } else { PathBuf::new() },
             args: if takes_args { config.args.clone() } else { Vec::new() },
             model: request.model.clone().or(config.model.clone()),
-            effort: request.effort.clone(),
+            effort: request.effort.as_deref().or(wish).map(str::to_owned),
+            effort_is_wish: wish.is_some(),
+            schema: request.response_schema.clone().filter(|schema| !schema.is_any_object()),
+            // A conversation's process is not replaced for one turn's sake.
+            images: request.conversation.is_none() && request.images().next().is_some(),
+            depth: request.depth,
             system: system.into_iter().chain(on_commands).reduce(|first, second| first + "\n\n" + &second),
             builtin_tools,
             functions: request.functions.clone(),
@@ -54,6 +61,14 @@ impl Launcher {
             allow,
             conversation: request.conversation.is_some(),
             ..Spec::default()
+        }
+    }
+
+    /// What a process can be started with, before a call like this one has come.
+    pub fn ahead_of(&self, spec: &Spec) -> Spec {
+        match self.agent.about().starts_ahead && !spec.builtin_tools {
+            true => Spec { system: None, schema: None, images: false, ahead: true, ..spec.clone() },
+            false => spec.clone(),
         }
     }
 
@@ -92,7 +107,7 @@ impl Launcher {
         for (path, text) in &launch.files {
             host.files.write(path, text).map_err(|error| unwritable(path, &error))?;
         }
-        let mut command = profile.command(launch.args, &spec.cwd);
+        let mut command = profile.command_at_depth(launch.args, &spec.cwd, spec.depth);
         overlay(&mut command.env, launch.env);
         let child = profile.spawn(command, scratch).await?;
         let stream = OutputStream::new(child, launch.protocol, self.agent.about().line_bytes_max, false);

@@ -5,33 +5,44 @@ mod edits;
 mod folders;
 mod launcher;
 mod process;
-mod spare;
+mod spares;
 mod turn;
 
 pub use conversations::{ConversationTable, Conversations};
 pub use folders::prune_folders;
 
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::timeout;
 
 use self::folders::ConversationFolder;
 use self::launcher::Launcher;
 use self::process::{AgentProcess, Phase};
-use self::spare::Spare;
+use self::spares::Spares;
 use self::turn::HeadlessTurn;
 use super::driver::{Driver, Mode};
 use super::parked::Parkable;
 use super::profile::{Profile, before_prompt};
 use crate::adapter::{Job, Sink};
 use crate::agent::{Agent, Spec, cannot_resume};
-use crate::domain::{Failure, Outcome};
+use crate::domain::{ErrorKind, Failure, Outcome};
 use crate::host::Files;
+
+/// The process for the next call starts when a call ends, or this long into it: by then the CLI only
+/// waits for its model, and the two do not compete for the machine.
+const SUCCESSOR_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Headless {
     launcher: Arc<Launcher>,
-    spare: Option<Spare>,
+    spares: Spares,
+    /// Its latest stateless call was answered.
+    serves_calls: AtomicBool,
     conversations: Conversations,
 }
 
@@ -39,18 +50,19 @@ impl Headless {
     pub fn new(profile: Arc<Profile>, agent: &'static dyn Agent, conversations: Conversations) -> Self {
         let keeps_spare = profile.config.persistent && Mode::of(&profile.config) == Mode::Headless;
         let launcher = Arc::new(Launcher::new(profile, agent));
-        Self { spare: keeps_spare.then(|| Spare::new(launcher.clone())), launcher, conversations }
+        let spares = Spares::new(launcher.clone(), conversations.clone(), keeps_spare);
+        Self { launcher, spares, serves_calls: AtomicBool::new(false), conversations }
     }
 
     fn files(&self) -> &dyn Files {
         self.launcher.profile.node.host.files.as_ref()
     }
 
-    /// The spare if it will do, or else a new process.
+    /// A spare if it will do, or else a new process.
     async fn process(&self, spec: Spec, folder: Option<&Path>, job: &Job) -> Result<AgentProcess, Failure> {
         let obtain = async {
-            if let (Some(spare), None) = (&self.spare, &job.resume)
-                && let Some(process) = spare.take(&spec).await
+            if job.resume.is_none()
+                && let Some(process) = self.spares.take(&spec).await
             {
                 return Ok(process);
             }
@@ -67,6 +79,37 @@ impl Headless {
             process.retire().await;
         } else {
             self.launcher.profile.tasks.spawn(process.retire());
+        }
+        outcome
+    }
+
+    /// A folder that is made for one run is never asked for again.
+    fn is_stateless_call(&self, spec: &Spec) -> bool {
+        !spec.builtin_tools || !spec.functions.is_empty() && spec.cwd == self.launcher.profile.node.workspace
+    }
+
+    async fn run_call(&self, spec: Spec, job: Job, sink: &mut Sink) -> Outcome {
+        let mut has_successor = false;
+        let outcome = {
+            let mut run = pin!(self.run_alone(spec.clone(), job, sink));
+            match timeout(SUCCESSOR_DELAY, &mut run).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    has_successor = self.serves_calls.load(Relaxed);
+                    if has_successor {
+                        self.spares.expect_another(&spec);
+                    }
+                    run.await
+                }
+            }
+        };
+        let is_served =
+            outcome.as_ref().err().is_none_or(|it| it.kind == ErrorKind::Cancelled && sink.has_shown_work());
+        self.serves_calls.store(is_served, Relaxed);
+        match (is_served, has_successor) {
+            (true, true) => {}
+            (true, false) => self.spares.expect_another(&spec),
+            (false, _) => self.spares.drop_those_for_calls(),
         }
         outcome
     }
@@ -103,10 +146,7 @@ impl Headless {
 #[async_trait]
 impl Driver for Headless {
     async fn start(&self) -> Result<(), Failure> {
-        match &self.spare {
-            Some(spare) => spare.start().await,
-            None => Ok(()),
-        }
+        self.spares.start().await
     }
 
     async fn run(&self, job: Job, sink: &mut Sink) -> Outcome {
@@ -114,6 +154,7 @@ impl Driver for Headless {
         let spec = self.launcher.spec(&request, &job.cwd);
         match &request.conversation {
             Some(conversation) => self.run_in(conversation, spec, job, sink).await,
+            None if self.is_stateless_call(&spec) => self.run_call(spec, job, sink).await,
             None => self.run_alone(spec, job, sink).await,
         }
     }

@@ -53,6 +53,13 @@ impl AgentProcess {
         process
     }
 
+    /// Gives a process that was started ahead its call.
+    pub fn assign(&mut self, spec: &Spec) {
+        if self.spec.ahead {
+            self.tell(|protocol, out| protocol.assign(spec, out));
+        }
+    }
+
     pub fn phase(&self) -> Phase {
         self.phase
     }

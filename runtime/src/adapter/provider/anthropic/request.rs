@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::adapter::provider::endpoint::{Endpoint, is_any_object};
+use crate::adapter::provider::endpoint::Endpoint;
 use crate::adapter::provider::object::{Object, object};
 use crate::adapter::provider::state::Origin;
 use crate::domain::{Message, Part, RawJson, Request, ToolChoice, split_data_url};
@@ -43,14 +43,15 @@ fn body(endpoint: &Endpoint, request: &Request) -> Object {
     };
     let (mut system, mut format) = (Vec::from_iter(request.system.as_deref()), None);
     match &request.response_schema {
-        Some(schema) if is_any_object(schema) => system.push(JSON_OBJECT_INSTRUCTION),
+        Some(schema) if schema.is_any_object() => system.push(JSON_OBJECT_INSTRUCTION),
         Some(schema) => {
             format = Some(object! {"type": "json_schema", "schema": schema});
         }
         None => {}
     }
-    let output_config = (format.is_some() || request.effort.is_some())
-        .then(|| object! {"format": format, "effort": &request.effort});
+    let effort = request.effort.as_deref().or(request.sampling.effort_within(["low", "max"]));
+    let output_config =
+        (format.is_some() || effort.is_some()).then(|| object! {"format": format, "effort": effort});
     let sampling = &request.sampling;
     Object::default()
         .with("model", request.model.as_ref().unwrap_or(&endpoint.model))
@@ -91,20 +92,29 @@ fn blocks(message: &Message, origin: &Origin) -> Vec<Block> {
 fn block(part: &Part) -> Object {
     match part {
         Part::Text { text } => object! {"type": "text", "text": text},
-        Part::Image { url } => {
-            let source = match split_data_url(url) {
-                Some((media_type, data)) => {
-                    object! {"type": "base64", "media_type": media_type, "data": data}
-                }
-                None => object! {"type": "url", "url": url},
-            };
-            object! {"type": "image", "source": source}
-        }
+        Part::Image { url } => image(url),
         Part::Call { id, name, input, .. } => {
             object! {"type": "tool_use", "id": id, "name": name, "input": input}
         }
-        Part::Result { id, output, failed } => {
-            object! {"type": "tool_result", "tool_use_id": id, "content": output, "is_error": failed}
+        Part::Result { id, output, failed, images } => {
+            let result = object! {"type": "tool_result", "tool_use_id": id};
+            let text = (!output.is_empty()).then(|| object! {"type": "text", "text": output});
+            let result = match images.is_empty() {
+                true => result.with("content", output),
+                false => result.with(
+                    "content",
+                    Vec::from_iter(text.into_iter().chain(images.iter().map(|url| image(url)))),
+                ),
+            };
+            result.with("is_error", failed)
         }
     }
+}
+
+fn image(url: &str) -> Object {
+    let source = match split_data_url(url) {
+        Some((media_type, data)) => object! {"type": "base64", "media_type": media_type, "data": data},
+        None => object! {"type": "url", "url": url},
+    };
+    object! {"type": "image", "source": source}
 }

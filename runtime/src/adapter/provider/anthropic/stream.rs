@@ -25,6 +25,7 @@ impl Decoder for EventDecoder {
             "content_block_delta" => self.add_to_block(index, &event["delta"], reply)?,
             "message_delta" => {
                 count(&event["usage"], reply);
+                reply.stop_sequence = event["delta"]["stop_sequence"].as_str().map(str::to_owned);
                 reply.finish = match text(&event["delta"]["stop_reason"]) {
                     "" => reply.finish,
                     "end_turn" | "stop_sequence" => Some(Finish::Stop),

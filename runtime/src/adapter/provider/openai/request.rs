@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::adapter::provider::endpoint::{Endpoint, is_any_object};
+use crate::adapter::provider::endpoint::Endpoint;
 use crate::adapter::provider::object::{Object, object};
 use crate::adapter::provider::state::{CallState, Origin};
 use crate::domain::{Message, Part, Request, ToolChoice};
@@ -49,7 +49,7 @@ fn body(endpoint: &Endpoint, request: &Request, limit: TokenLimitName) -> Object
         ToolChoice::Function(name) => json!({"type": "function", "function": {"name": name}}),
     };
     let response_format = request.response_schema.as_ref().map(|schema| {
-        if is_any_object(schema) {
+        if schema.is_any_object() {
             return object! {"type": "json_object"};
         }
         let json_schema = object! {"name": "answer", "schema": schema, "strict": request.response_strict};
@@ -66,7 +66,7 @@ fn body(endpoint: &Endpoint, request: &Request, limit: TokenLimitName) -> Object
         .with("response_format", response_format)
         .with(limit.as_str(), sampling.max_tokens)
         .with("temperature", sampling.temperature)
-        .with("reasoning_effort", &request.effort)
+        .with("reasoning_effort", request.effort.as_ref().or(sampling.effort.as_ref()))
         .with("top_p", sampling.top_p)
         .with("stop", &sampling.stop)
 }
@@ -75,10 +75,11 @@ fn body(endpoint: &Endpoint, request: &Request, limit: TokenLimitName) -> Object
 fn messages(message: &Message, origin: &Origin) -> Vec<Object> {
     let (mut messages, mut content, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     let mut reasoning = CallState::default();
+    let image = |url| json!({"type": "image_url", "image_url": {"url": url}});
     for part in &message.parts {
         match part {
             Part::Text { text } => content.push(json!({"type": "text", "text": text})),
-            Part::Image { url } => content.push(json!({"type": "image_url", "image_url": {"url": url}})),
+            Part::Image { url } => content.push(image(url)),
             Part::Call { id, name, input, provider_state } => {
                 let state = origin.decode(provider_state.as_deref());
                 let function = object! {"name": name, "arguments": input.as_str()};
@@ -88,7 +89,9 @@ fn messages(message: &Message, origin: &Origin) -> Vec<Object> {
                 reasoning.reasoning_content = reasoning.reasoning_content.or(state.reasoning_content);
                 reasoning.reasoning_details.extend(state.reasoning_details);
             }
-            Part::Result { id, output, .. } => {
+            Part::Result { id, output, images, .. } => {
+                // A result holds only text here, so its images follow in a message of the user's.
+                content.extend(images.iter().map(image));
                 messages.push(object! {"role": "tool", "tool_call_id": id, "content": output});
             }
         }

@@ -3,6 +3,7 @@
 mod request;
 
 use axum::http::HeaderMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Vendor;
@@ -10,12 +11,14 @@ use super::chat_request::ChatRequest;
 use super::reply::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::domain::{ErrorCode, Finish, Run, TokenUsage};
+use crate::domain::{ErrorCode, Finish, Request, Run, TokenUsage};
+use crate::edge::Edge;
 
 pub fn is_client(headers: &HeaderMap) -> bool {
     headers.contains_key("anthropic-version")
 }
 
+#[derive(Default)]
 pub struct Anthropic {
     id: String,
     model: String,
@@ -24,10 +27,11 @@ pub struct Anthropic {
 }
 
 impl Anthropic {
-    fn message(&self, content: Vec<Value>, finish: Option<Finish>, tokens: TokenUsage) -> Value {
+    fn message(&self, content: Vec<Value>, reply: Option<&Reply>) -> Value {
         json!({
             "id": self.id, "type": "message", "role": "assistant", "model": self.model, "content": content,
-            "stop_reason": finish.map(stop_reason), "stop_sequence": null, "usage": usage(tokens),
+            "stop_reason": reply.map(stop_reason), "stop_sequence": reply.map(|reply| &reply.stop_sequence),
+            "usage": usage(reply.map(|reply| reply.usage).unwrap_or_default()),
         })
     }
 }
@@ -35,7 +39,7 @@ impl Anthropic {
 impl Vendor for Anthropic {
     type Body = request::MessagesBody;
 
-    fn read(body: Self::Body) -> Result<ChatRequest, ApiError> {
+    async fn read(body: Self::Body, _: &Edge) -> Result<ChatRequest, ApiError> {
         request::read(body)
     }
 
@@ -54,25 +58,32 @@ impl Vendor for Anthropic {
         let opening =
             if error.code == Some(ErrorCode::ContextOverflow) { "prompt is too long: " } else { "" };
         let message = format!("{opening}{}", error.message);
-        json!({"type": "error", "error": {"type": class, "message": message, "kind": error.kind}})
+        let mut body =
+            json!({"type": "error", "error": {"type": class, "message": message, "kind": error.kind}});
+        if error.field.as_deref() == Some("thread") {
+            // On this, the SDK sends the whole history by itself.
+            body["error"]["details"] = json!({"error_code": "thread_unsupported_request"});
+        }
+        body
     }
 
-    fn new(run: &Run, _: bool) -> Self {
-        Self { id: format!("msg_{}", run.id), model: run.target.clone(), has_text: false }
+    fn new(_: &Request, _: bool) -> Self {
+        Self::default()
     }
 
-    fn whole(&self, reply: &Reply) -> Value {
+    fn begin(&mut self, run: &Run) {
+        (self.id, self.model) = (format!("msg_{}", run.id), run.target.clone());
+    }
+
+    fn whole(&self, reply: &Reply) -> impl Serialize {
         let text = (!reply.text.is_empty()).then(|| json!({"type": "text", "text": reply.text}));
         let calls = reply.calls.iter().map(|call| tool_use(call, &call.input));
-        self.message(text.into_iter().chain(calls).collect(), Some(reply.finish), reply.usage)
+        self.message(text.into_iter().chain(calls).collect(), Some(reply))
     }
 
     /// The input's tokens are not known until the ending, so `message_delta` carries them too.
     fn open(&mut self, batch: &mut Batch) {
-        send(
-            json!({"type": "message_start", "message": self.message(Vec::new(), None, TokenUsage::default())}),
-            batch,
-        );
+        send(json!({"type": "message_start", "message": self.message(Vec::new(), None)}), batch);
     }
 
     fn text(&mut self, text: &str, batch: &mut Batch) {
@@ -95,12 +106,12 @@ impl Vendor for Anthropic {
             );
             stop_block(index, batch);
         }
-        let delta = json!({"stop_reason": stop_reason(reply.finish), "stop_sequence": null});
+        let delta = json!({"stop_reason": stop_reason(reply), "stop_sequence": reply.stop_sequence});
         send(json!({"type": "message_delta", "delta": delta, "usage": usage(reply.usage)}), batch);
         send(json!({"type": "message_stop"}), batch);
     }
 
-    fn fail(error: &ApiError, batch: &mut Batch) {
+    fn fail(&mut self, error: &ApiError, batch: &mut Batch) {
         send(Self::error_body(error), batch);
     }
 }
@@ -125,8 +136,9 @@ fn tool_use(call: &FunctionCall, input: &Value) -> Value {
     json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
 }
 
-fn stop_reason(finish: Finish) -> &'static str {
-    match finish {
+fn stop_reason(reply: &Reply) -> &'static str {
+    match reply.finish {
+        Finish::Stop if reply.stop_sequence.is_some() => "stop_sequence",
         Finish::Stop => "end_turn",
         Finish::Length => "max_tokens",
         Finish::ToolCalls => "tool_use",

@@ -6,8 +6,11 @@ use serde_json::Value;
 
 use crate::api::ApiError;
 use crate::api::compatible::chat_request::{ChatRequest, refuse_used};
-use crate::api::compatible::content::{TextOrList, Words, only_text, required};
+use crate::api::compatible::content::{TextOrList, Words, only_text, required, result};
 use crate::domain::{Function, Message, Part, RawJson, Role, Sampling, ToolChoice};
+
+/// Claude Code's first system block is a word to its vendor, and differs from one call to the next.
+const BILLING_MARK: &str = "x-anthropic-billing-header:";
 
 #[derive(Deserialize)]
 pub struct MessagesBody {
@@ -29,6 +32,19 @@ pub struct MessagesBody {
 
     container: Option<IgnoredAny>,
     mcp_servers: Option<Vec<IgnoredAny>>,
+    thread: Option<Thread>,
+    resumption: Option<Resumption>,
+    compaction: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Thread {
+    r#type: String,
+}
+
+#[derive(Deserialize)]
+struct Resumption {
+    token: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -73,7 +89,8 @@ struct BlockFields {
     name: Option<String>,
     input: Option<RawJson>,
     tool_use_id: Option<String>,
-    content: Option<TextContent>,
+    tool_name: Option<String>,
+    content: Option<TextOrList<Block>>,
     is_error: Option<bool>,
 }
 
@@ -84,6 +101,7 @@ enum BlockType {
     Image,
     ToolUse,
     ToolResult,
+    ToolReference,
     Thinking,
     RedactedThinking,
 }
@@ -130,6 +148,7 @@ enum ChoiceType {
 #[derive(Deserialize)]
 struct OutputConfig {
     format: Option<Format>,
+    effort: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -154,8 +173,14 @@ pub fn read(body: MessagesBody) -> Result<ChatRequest, ApiError> {
         ),
         ("container", body.container.is_some(), "leave it out"),
         ("mcp_servers", body.mcp_servers.is_some_and(|all| !all.is_empty()), "use `tools`"),
+        // The first request of a thread has all its messages.
+        ("thread", body.thread.is_some_and(|it| it.r#type != "create"), "send the whole history"),
+        ("resumption", body.resumption.is_some_and(|it| it.token.is_some()), "send the whole history"),
+        ("compaction", body.compaction.is_some(), "ask for a summary in a message"),
     ])?;
-    let format = body.output_config.and_then(|config| config.format).or(body.output_format);
+    let (format, effort) =
+        body.output_config.map(|config| (config.format, config.effort)).unwrap_or_default();
+    let format = format.or(body.output_format);
     let mut chat = ChatRequest {
         model: body.model,
         system: body.system.into_iter().map(|TextContent(text)| text).collect(),
@@ -172,6 +197,7 @@ pub fn read(body: MessagesBody) -> Result<ChatRequest, ApiError> {
             temperature: body.temperature,
             top_p: body.top_p,
             stop: body.stop_sequences.0,
+            effort,
         },
         metadata: body.metadata,
         stream: body.stream == Some(true),
@@ -219,7 +245,9 @@ impl TryFrom<TextOrList<Block>> for TextContent {
     type Error = String;
 
     fn try_from(blocks: TextOrList<Block>) -> Result<Self, String> {
-        only_text(parts(blocks)).map(Self)
+        let is_for_the_model =
+            |part: &Part| !matches!(part, Part::Text { text } if text.starts_with(BILLING_MARK));
+        only_text(parts(blocks).into_iter().filter(is_for_the_model)).map(Self)
     }
 }
 
@@ -242,11 +270,15 @@ impl TryFrom<BlockFields> for Block {
                 input: required(fields.input, "input")?,
                 provider_state: None,
             },
-            BlockType::ToolResult => Part::Result {
-                id: required(fields.tool_use_id, "tool_use_id")?,
-                output: fields.content.map(|TextContent(text)| text).unwrap_or_default(),
-                failed: fields.is_error == Some(true),
-            },
+            BlockType::ToolResult => result(
+                required(fields.tool_use_id, "tool_use_id")?,
+                parts(fields.content.unwrap_or_default()),
+                fields.is_error == Some(true),
+            )?,
+            // The result of a search for tools. None is deferred here, so the model has it already.
+            BlockType::ToolReference => {
+                Part::Text { text: format!("You can call {}.", required(fields.tool_name, "tool_name")?) }
+            }
             // Replies have no thinking, so this came from elsewhere, and only its own model could take it back.
             BlockType::Thinking | BlockType::RedactedThinking => return Ok(Self(None)),
         })))

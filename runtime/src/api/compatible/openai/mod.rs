@@ -1,7 +1,9 @@
 //! OpenAI's chat completions.
 
 mod request;
+pub(super) mod shapes;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Vendor;
@@ -9,8 +11,10 @@ use super::chat_request::ChatRequest;
 use super::reply::{FunctionCall, Reply};
 use crate::api::ApiError;
 use crate::api::sse::Batch;
-use crate::domain::{ErrorCode, Run, TokenUsage};
+use crate::domain::{ErrorCode, Request, Run, TokenUsage};
+use crate::edge::Edge;
 
+#[derive(Default)]
 pub struct OpenAi {
     id: String,
     created: i64,
@@ -36,7 +40,7 @@ impl OpenAi {
 impl Vendor for OpenAi {
     type Body = request::CompletionBody;
 
-    fn read(body: Self::Body) -> Result<ChatRequest, ApiError> {
+    async fn read(body: Self::Body, _: &Edge) -> Result<ChatRequest, ApiError> {
         request::read(body)
     }
 
@@ -47,7 +51,7 @@ impl Vendor for OpenAi {
             (_, "quota") => ("insufficient_quota", "insufficient_quota"),
             (429, _) => ("rate_limit_error", "rate_limit_exceeded"),
             (401, _) => ("invalid_request_error", "invalid_api_key"),
-            (404, _) => ("invalid_request_error", "model_not_found"),
+            (404, "not_found") => ("invalid_request_error", "model_not_found"),
             (..500, kind) => ("invalid_request_error", kind),
             (_, kind) => ("server_error", kind),
         };
@@ -61,12 +65,16 @@ impl Vendor for OpenAi {
         json!({"error": {"message": message, "type": class, "param": param, "code": code, "kind": error.kind}})
     }
 
-    fn new(run: &Run, stream_usage: bool) -> Self {
-        let created = run.created_at.as_second();
-        Self { id: format!("chatcmpl-{}", run.id), created, model: run.target.clone(), stream_usage }
+    fn new(_: &Request, stream_usage: bool) -> Self {
+        Self { stream_usage, ..Self::default() }
     }
 
-    fn whole(&self, reply: &Reply) -> Value {
+    fn begin(&mut self, run: &Run) {
+        self.id = format!("chatcmpl-{}", run.id);
+        (self.created, self.model) = (run.created_at.as_second(), run.target.clone());
+    }
+
+    fn whole(&self, reply: &Reply) -> impl Serialize {
         let only_calls = reply.text.is_empty() && !reply.calls.is_empty();
         let mut message =
             json!({"role": "assistant", "content": (!only_calls).then_some(&reply.text), "refusal": null});
@@ -101,7 +109,7 @@ impl Vendor for OpenAi {
         batch.word("[DONE]");
     }
 
-    fn fail(error: &ApiError, batch: &mut Batch) {
+    fn fail(&mut self, error: &ApiError, batch: &mut Batch) {
         batch.json(&Self::error_body(error));
     }
 }

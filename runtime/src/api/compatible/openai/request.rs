@@ -2,12 +2,14 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
 
+use super::shapes::{FormatType, tool_choice};
 use crate::api::ApiError;
 use crate::api::compatible::chat_request::{ChatRequest, refuse_used};
-use crate::api::compatible::content::{TextOrList, Words, only_text, present, required};
-use crate::domain::{Function, Message, Part, RawJson, Role, Sampling, ToolChoice};
+use crate::api::compatible::content::{
+    TextOrList, Words, input_of, no_parameters, only_text, present, required, result,
+};
+use crate::domain::{Function, Message, Part, RawJson, Role, Sampling};
 
 #[derive(Deserialize)]
 pub struct CompletionBody {
@@ -25,6 +27,7 @@ pub struct CompletionBody {
     top_p: Option<f64>,
     #[serde(default)]
     stop: Words,
+    reasoning_effort: Option<String>,
     metadata: Option<RawJson>,
 
     n: Option<u32>,
@@ -48,7 +51,7 @@ struct StreamOptions {
 enum ChatMessage {
     System(String),
     Said(Message),
-    Result(Message),
+    Result(Part),
 }
 
 #[derive(Deserialize)]
@@ -59,6 +62,9 @@ struct MessageFields {
     content: Option<TextOrList<ContentPart>>,
     tool_calls: Option<Vec<ToolCall>>,
     tool_call_id: Option<String>,
+    refusal: Option<String>,
+    audio: Option<IgnoredAny>,
+    function_call: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -129,27 +135,9 @@ struct OfferedFunction {
 }
 
 #[derive(Deserialize)]
-struct NamedChoice {
-    function: FunctionName,
-}
-
-#[derive(Deserialize)]
-struct FunctionName {
-    name: String,
-}
-
-#[derive(Deserialize)]
 struct ResponseFormat {
     r#type: FormatType,
     json_schema: Option<Schema>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum FormatType {
-    Text,
-    JsonObject,
-    JsonSchema,
 }
 
 #[derive(Deserialize)]
@@ -169,22 +157,17 @@ pub fn read(body: CompletionBody) -> Result<ChatRequest, ApiError> {
         ("web_search_options", body.web_search_options.is_some(), "leave it out"),
         ("moderation", body.moderation.is_some(), "leave it out"),
     ])?;
-    let (response_schema, response_strict) =
-        match body.response_format.map(|it| (it.r#type, it.json_schema)) {
-            None | Some((FormatType::Text, _)) => (None, false),
-            Some((FormatType::JsonObject, _)) => (Some(json!({"type": "object"}).into()), false),
-            Some((FormatType::JsonSchema, Some(Schema { schema, strict }))) => {
-                (Some(schema), strict == Some(true))
-            }
-            Some((FormatType::JsonSchema, None)) => {
-                return Err(ApiError::invalid("`response_format`: missing field `json_schema`")
-                    .about("response_format"));
-            }
-        };
+    let (response_schema, response_strict) = match body.response_format {
+        Some(ResponseFormat { r#type, json_schema }) => {
+            let (schema, strict) = json_schema.map(|it| (it.schema, it.strict)).unzip();
+            (r#type.schema(schema, "response_format", "json_schema")?, strict == Some(Some(true)))
+        }
+        None => (None, false),
+    };
     let mut chat = ChatRequest {
         model: body.model,
         functions: body.tools.into_iter().flatten().map(Function::from).collect(),
-        tool_choice: body.tool_choice.as_ref().map_or(Ok(ToolChoice::Auto), tool_choice)?,
+        tool_choice: tool_choice(body.tool_choice.as_ref())?,
         single_call: body.parallel_tool_calls == Some(false),
         response_schema,
         response_strict,
@@ -193,6 +176,7 @@ pub fn read(body: CompletionBody) -> Result<ChatRequest, ApiError> {
             temperature: body.temperature,
             top_p: body.top_p,
             stop: body.stop.0,
+            effort: body.reasoning_effort,
         },
         metadata: body.metadata,
         stream: body.stream == Some(true),
@@ -200,51 +184,26 @@ pub fn read(body: CompletionBody) -> Result<ChatRequest, ApiError> {
         ..ChatRequest::default()
     };
     for message in body.messages {
-        match (message, chat.messages.last_mut()) {
-            (ChatMessage::System(text), _) => chat.system.push(text),
-            // The results of one turn's calls are one message.
-            (ChatMessage::Result(result), Some(last))
-                if matches!(last.parts.last(), Some(Part::Result { .. })) =>
-            {
-                last.parts.extend(result.parts);
-            }
-            (ChatMessage::Said(message) | ChatMessage::Result(message), _) => chat.messages.push(message),
+        match message {
+            ChatMessage::System(text) => chat.system.push(text),
+            ChatMessage::Said(message) => chat.messages.push(message),
+            ChatMessage::Result(result) => chat.push_result(result),
         }
     }
     Ok(chat)
-}
-
-fn tool_choice(choice: &RawJson) -> Result<ToolChoice, ApiError> {
-    match choice.as_str() {
-        r#""auto""# => Ok(ToolChoice::Auto),
-        r#""none""# => Ok(ToolChoice::None),
-        r#""required""# => Ok(ToolChoice::Required),
-        other => match serde_json::from_str(other) {
-            Ok(NamedChoice { function }) => Ok(ToolChoice::Function(function.name)),
-            Err(_) => {
-                let message = "`tool_choice` must be auto, none, required, or one function by name";
-                Err(ApiError::unsupported(message).about("tool_choice"))
-            }
-        },
-    }
-}
-
-/// A model may write arguments that are no JSON object, and a client then keeps them in its history
-/// for good. Most APIs take only an object, so such text is put in one.
-fn input_of(arguments: &str) -> RawJson {
-    match serde_json::from_str::<RawJson>(arguments) {
-        Ok(input) if input.is_object() => input,
-        _ if arguments.trim().is_empty() => json!({}).into(),
-        _ => json!({"unparsed_arguments": arguments}).into(),
-    }
 }
 
 impl TryFrom<MessageFields> for ChatMessage {
     type Error = String;
 
     fn try_from(
-        MessageFields { role, content, tool_calls, tool_call_id }: MessageFields,
+        MessageFields { role, content, tool_calls, tool_call_id, refusal, audio, function_call }: MessageFields,
     ) -> Result<Self, String> {
+        if audio.is_some() || function_call.is_some() {
+            return Err(
+                "`audio` and `function_call` cannot be honoured; use `content` and `tool_calls`".to_owned()
+            );
+        }
         let content = match role {
             MessageRole::Assistant => content.unwrap_or_default(),
             _ => required(content, "content")?,
@@ -255,15 +214,12 @@ impl TryFrom<MessageFields> for ChatMessage {
             MessageRole::User => Self::Said(Message { role: Role::User, parts: parts.collect() }),
             MessageRole::Assistant => {
                 let calls = tool_calls.unwrap_or_default().into_iter().map(Part::from);
-                Self::Said(Message { role: Role::Assistant, parts: parts.chain(calls).collect() })
-            }
-            MessageRole::Tool => {
-                let (id, output) = (required(tool_call_id, "tool_call_id")?, only_text(parts)?);
-                Self::Result(Message {
-                    role: Role::User,
-                    parts: vec![Part::Result { id, output, failed: false }],
+                Self::Said(Message {
+                    role: Role::Assistant,
+                    parts: parts.chain(refusal.map(|text| Part::Text { text })).chain(calls).collect(),
                 })
             }
+            MessageRole::Tool => Self::Result(result(required(tool_call_id, "tool_call_id")?, parts, false)?),
         })
     }
 }
@@ -297,9 +253,7 @@ impl From<Tool> for Function {
         Self {
             name: function.name,
             description: function.description.unwrap_or_default(),
-            parameters: function
-                .parameters
-                .unwrap_or_else(|| json!({"type": "object", "properties": {}}).into()),
+            parameters: function.parameters.unwrap_or_else(no_parameters),
         }
     }
 }

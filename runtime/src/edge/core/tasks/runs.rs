@@ -234,6 +234,7 @@ pub fn next_request(task: &Task) -> Request {
         effort: settings.effort.clone(),
         allow: settings.allow.iter().chain(&settings.check).cloned().collect(),
         approvals: settings.approvals,
+        depth: settings.depth,
         work: Some(Box::new(work)),
         ..Request::new(task.targets.first().cloned().unwrap_or_default(), prompt)
     }

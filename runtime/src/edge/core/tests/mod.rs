@@ -62,7 +62,7 @@ impl Bench {
             data_dir: folder.path().into(),
             lost_after: Duration::from_secs(3600),
             keep_runs: None,
-            api: ApiConfig { listen: String::new(), token: None },
+            api: ApiConfig { listen: String::new(), token: None, origins: Vec::new() },
             console: ConsoleConfig { target: None, timeout_sec: 1 },
             nodes: aliases.iter().map(entry).collect(),
         };
@@ -171,7 +171,12 @@ impl Bench {
 }
 
 fn complete() -> Body {
-    Body::Complete { text: String::new(), finish: Finish::Stop, usage: TokenUsage::counted(1, 1) }
+    Body::Complete {
+        text: String::new(),
+        finish: Finish::Stop,
+        usage: TokenUsage::counted(1, 1),
+        stop_sequence: None,
+    }
 }
 
 impl Bench {

@@ -21,7 +21,12 @@ fn dispatch() -> Dispatch {
 }
 
 fn complete() -> Body {
-    Body::Complete { text: String::new(), finish: Finish::Stop, usage: TokenUsage::default() }
+    Body::Complete {
+        text: String::new(),
+        finish: Finish::Stop,
+        usage: TokenUsage::default(),
+        stop_sequence: None,
+    }
 }
 
 fn approval() -> Body {

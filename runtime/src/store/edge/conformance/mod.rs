@@ -89,7 +89,12 @@ pub fn event(run: &str, seq: u64, body: Body) -> Event {
 }
 
 fn complete(text: &str) -> Body {
-    Body::Complete { text: text.into(), finish: Finish::Length, usage: TokenUsage::counted(1, 2) }
+    Body::Complete {
+        text: text.into(),
+        finish: Finish::Length,
+        usage: TokenUsage::counted(1, 2),
+        stop_sequence: None,
+    }
 }
 
 pub fn end(run: &str, seq: u64, hours: i64, text: &str) -> Write {

@@ -42,6 +42,11 @@ impl History for SqliteHistory {
         self.0.blocking(move |connection| select_one(connection, &sql, [id], rows::run)).await
     }
 
+    async fn request(&self, id: &RunId) -> Result<Option<Request>, StoreError> {
+        let (sql, id) = ("SELECT request FROM runs WHERE id = ?", id.0.clone());
+        self.0.blocking(|connection| select_one(connection, sql, [id], |row| json(row, "request"))).await
+    }
+
     async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError> {
         let RunsQuery { limit, before, brief, filter } = query;
         let work = move |connection: &mut Connection| {
