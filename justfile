@@ -7,11 +7,14 @@ check:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
 
-# Lint the scripts of CI and of the benchmarks of memory, search and tasks, and check the latter's types
+typed := "tests/bench/calls.py tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py"
+
+# Lint the scripts of CI, of the newer benchmarks and of the quick-starts, and check the benchmarks' types
 lint-scripts:
     shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks
-    ruff check --no-cache --line-length 120 tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py
-    mypy --strict --follow-imports silent --cache-dir /dev/null tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py
+    ruff check --no-cache --line-length 120 {{typed}} tests/clis/sdks/quickstarts.py
+    mypy --strict --follow-imports silent --cache-dir /dev/null {{typed}}
+    biome lint --error-on-warnings tests/clis/sdks/quickstart.mjs
 
 # Run the tests whose names hold FILTER, or all
 test *FILTER:
@@ -47,6 +50,6 @@ contract *FILTER:
     tests/clis/install
     tests/clis/contract {{FILTER}}
 
-# Measure iop beside a peer and a bare pipe, how it grows, its search, its peak memory, and tasks (needs root)
+# Measure iop beside a peer and a bare pipe, warm calls, how it grows, its search, its peak memory, and tasks (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}

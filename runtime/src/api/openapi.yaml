@@ -3,7 +3,7 @@ info:
   title: iop
   description: >-
     Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
-    The server counts every `maxLength` in bytes of UTF-8. A body has at most 16 MiB, all that is meant for a
+    The server counts every `maxLength` but an alias's in bytes of UTF-8. A body has at most 16 MiB, all that is meant for a
     model 8 MiB together, and JSON of the caller's own 100 levels. A query parameter with no value counts as absent.
   version: set when served
 security: [{bearer: []}, {apiKey: []}]
@@ -26,7 +26,10 @@ paths:
           headers: &run-header {x-iop-run: {description: The run's id, schema: {type: string}}}
           content:
             application/json: &run {schema: {$ref: "#/components/schemas/Run"}}
-            text/event-stream: &events {schema: {$ref: "#/components/schemas/Event"}}
+            text/event-stream: &events
+              schema:
+                type: object
+                properties: {data: {type: string, contentMediaType: application/json, contentSchema: {$ref: "#/components/schemas/Event"}}}
         "201": {description: The new run, headers: *run-header, content: {application/json: *run}}
         default: &error {$ref: "#/components/responses/Error"}
     get:
@@ -44,8 +47,8 @@ paths:
         - {name: node, in: query, schema: &filter {type: string, maxLength: 4096}}
         - {name: target, in: query, description: The one asked for or the one that served, schema: *filter}
         - {name: folder, in: query, description: The run's `cwd` is this or inside it, schema: *filter}
-        - {name: since, in: query, description: Made then or later, schema: {type: string, format: date-time}}
-        - {name: until, in: query, description: Made before then, schema: {type: string, format: date-time}}
+        - {name: since, in: query, description: Made then or later, schema: &moment {anyOf: [{type: string, format: date-time}, const: ""]}}
+        - {name: until, in: query, description: Made before then, schema: *moment}
         - {name: words, in: query, description: Each is in the prompt or the answer, schema: *filter}
       responses:
         "200":
@@ -272,7 +275,11 @@ paths:
       responses:
         "200":
           description: The changes
-          content: {text/event-stream: {schema: {$ref: "#/components/schemas/Change"}}}
+          content:
+            text/event-stream:
+              schema:
+                type: object
+                properties: {data: {type: string, contentMediaType: application/json, contentSchema: {$ref: "#/components/schemas/Change"}}}
         default: *error
   /v1/nodes:
     get:
@@ -302,12 +309,7 @@ paths:
               type: object
               required: [alias]
               additionalProperties: false
-              properties:
-                alias:
-                  type: string
-                  maxLength: 64
-                  description: Letters of any script count as letters
-                  pattern: "^[A-Za-z0-9\\u0080-\\uffff][A-Za-z0-9._\\u0080-\\uffff-]*$"
+              properties: {alias: {type: string, maxLength: 64, pattern: '^[\p{L}\p{N}][\p{L}\p{N}._-]*$'}}
       responses:
         "201":
           description: The join string holds the node's token, and is shown only now
@@ -483,7 +485,7 @@ components:
   schemas:
     Count: {type: integer, minimum: 0, maximum: 18446744073709551615}
     Commit: {type: string, pattern: "^([0-9a-f]{40}|[0-9a-f]{64})$"}
-    Command: {type: string, maxLength: 65536, pattern: "^[^\\x00]*[^\\x00\\s][^\\x00]*$"}
+    Command: {type: string, maxLength: 65536, pattern: &command-text "^[^\\x00]*[^\\x00\\s][^\\x00]*$"}
     Word: {type: [string, "null"], maxLength: 256, pattern: "^[^-\\s\\x00-\\x1f\\x7f-\\x9f][^\\s\\x00-\\x1f\\x7f-\\x9f]*$"}
     NewRun:
       type: object
@@ -491,7 +493,7 @@ components:
       additionalProperties: false
       properties:
         target: {type: string, description: "`adapter/model`, or the model alone where that is unambiguous"}
-        prompt: {type: string, pattern: '\S', maxLength: 8388608}
+        prompt: {type: string, pattern: '\S', description: At most 8 MiB}
         node: {type: [string, "null"], description: Run only on this node}
         agentic: {type: [boolean, "null"], default: true, description: "False is a chat turn: no tools, files or project context"}
         system: {type: [string, "null"], maxLength: 8388608}
@@ -511,7 +513,6 @@ components:
         effort: {$ref: "#/components/schemas/Word", description: "How hard the model thinks, in its agent's own word"}
         attachments: {type: [array, "null"], maxItems: 32, items: {$ref: "#/components/schemas/Attachment"}}
         depth: {type: [integer, "null"], minimum: 0, maximum: 2, description: How many of iop's own agents wait for it}
-      not: {required: [model, fallbacks], properties: {model: {type: string}, fallbacks: {type: array, minItems: 1}}}
     Attachment:
       oneOf:
         - type: object
@@ -664,10 +665,10 @@ components:
       required: [prompt, repository, base, targets]
       additionalProperties: false
       properties:
-        prompt: {type: string, pattern: '\S', maxLength: 262144}
+        prompt: {type: string, pattern: '\S', description: At most 256 KiB}
         repository: *repository
         repository_name: {type: string, maxLength: 4096, pattern: "^[^\\x00]*$"}
-        base: &base {$ref: "#/components/schemas/Base", properties: {packs: {minItems: 1}}}
+        base: &base {$ref: "#/components/schemas/Base"}
         targets: {type: array, items: {type: string}, minItems: 1, maxItems: 16, description: In order of preference}
         settings: &settings {$ref: "#/components/schemas/TaskSettings"}
     TaskSettings:
@@ -678,9 +679,8 @@ components:
           type: string
           description: Where in the repository the agent starts, with no `.` or `..`
           maxLength: 4096
-          pattern: "^[^\\x00]*$"
-          not: {pattern: '^/|^\.(/|$)|(^|/)\.\.(/|$)'}
-        setup: &script {anyOf: [{$ref: "#/components/schemas/Command", maxLength: 4096}, type: "null"]}
+          pattern: '^(?!/|\.(/|$))(?!(.*/)?\.\.(/|$))[^\x00]*$'
+        setup: &script {type: [string, "null"], maxLength: 4096, pattern: *command-text}
         check: *script
         rounds: {type: integer, minimum: 1, maximum: 20, default: 3}
         allow: {type: array, maxItems: 256, items: *command}
@@ -724,7 +724,7 @@ components:
         prompt: {type: string}
         repository: {type: string}
         repository_name: {type: string}
-        base: {$ref: "#/components/schemas/Base"}
+        base: {type: object, description: "A Base, which in a list of tasks has no packs"}
         targets: *texts
         settings: *settings
         runs: *texts
@@ -766,7 +766,7 @@ components:
         head: {anyOf: [*commit, type: "null"], description: The owner's own commit under it}
         branch: {type: [string, "null"], maxLength: 4096, pattern: "^[^\\x00]*$"}
         included: {anyOf: [*commit, type: "null"], description: A commit of the files that `.worktreeinclude` names}
-        packs: {type: array, maxItems: 256, items: {$ref: "#/components/schemas/Pack"}}
+        packs: {type: array, minItems: 1, maxItems: 256, items: {$ref: "#/components/schemas/Pack"}}
     Pack:
       type: object
       required: [artifact, tips]
@@ -775,15 +775,11 @@ components:
       type: object
       required: [digest, bytes]
       properties: {digest: *sha, bytes: &count-of {$ref: "#/components/schemas/Count"}}
-    Checkpoint:
-      $ref: "#/components/schemas/DiffStat"
-      required: [commit, pack, patch]
-      properties: {commit: *commit, pack: *artifact, patch: *artifact}
     DiffStat:
       type: object
       required: [files, files_changed, added, removed]
       properties:
-        files:
+        files: &files
           type: array
           description: The first 1000, or in an event the first 20
           items:
@@ -793,6 +789,10 @@ components:
         files_changed: *count-of
         added: *count-of
         removed: *count-of
+    Checkpoint:
+      type: object
+      required: [commit, pack, patch, files, files_changed, added, removed]
+      properties: {commit: *commit, pack: *artifact, patch: *artifact, files: *files, files_changed: *count-of, added: *count-of, removed: *count-of}
     Check:
       type: object
       required: [command, commit, passed, output]

@@ -129,13 +129,15 @@ pub fn nodes_keep_their_bounds(evidence: &Evidence) -> Finding {
     for (number, node) in evidence.plan.nodes.iter().enumerate() {
         let place = Place::Node(number);
         let runs = || evidence.runs.iter().filter(|run| !run.is_forgotten);
-        let attempts = || runs().flat_map(|run| &run.attempts).filter(|attempt| attempt.node == number);
-        let with_depths =
-            runs().flat_map(|run| run.attempts.iter().map(|attempt| (attempt, run.planned.depth)));
-        for (attempt, depth) in with_depths.filter(|(attempt, _)| attempt.node == number) {
+        let attempts = || {
+            let all = runs().flat_map(|run| run.attempts.iter().map(|attempt| (attempt, run.planned.depth)));
+            all.filter(|(attempt, _)| attempt.node == number)
+        };
+        for (attempt, depth) in attempts() {
             // One commit can both close an attempt and open another.
-            let open = attempts()
-                .filter(|other| other.stored <= attempt.stored && attempt.stored.at < other.closed.at);
+            let open = attempts().filter(|&(other, others_depth)| {
+                others_depth <= depth && other.stored <= attempt.stored && attempt.stored.at < other.closed.at
+            });
             require!(
                 Bounded,
                 open.count() <= (node.max_runs + depth) as usize,

@@ -8,7 +8,7 @@ use iop::domain::Body;
 use super::evidence::{Evidence, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, clip};
-use crate::plan::{Profile, Target};
+use crate::plan::{Profile, Target, Work};
 
 pub fn no_node_repeats_an_attempt(evidence: &Evidence, run: &RunHistory) -> Finding {
     for turn in &run.turns {
@@ -34,6 +34,8 @@ pub fn every_answer_is_whole(_: &Evidence, run: &RunHistory) -> Finding {
         let Body::Complete { text, .. } = &event.body else { continue };
         let was_given = match run.planned.target {
             Target::One(Profile::Mock) => run.is_echo(text),
+            // Its turn is stopped at the cut.
+            _ if run.planned.work == Work::Stops => true,
             _ => run.steps.iter().any(|&(moment, step)| {
                 moment < ended && matches!(step, Step::Answered(answer) if answer == text.trim_end())
             }),

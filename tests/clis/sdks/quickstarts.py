@@ -166,12 +166,12 @@ def instructor():
     fill = '[[call Place {"city":"Seoul"}]]'
     for vendor in ("openai", "anthropic"):
         client, ask = instructor.from_provider(f"{vendor}/{MODEL}"), {"response_model": Place, "max_tokens": 1024}
-        same(client.create(**ask, messages=user(fill)), SEOUL)
+        same(client.create(**ask, messages=user(fill)).city, "Seoul")
         same(list(client.create_partial(**ask, messages=user(fill)))[-1].city, "Seoul")
-        same(client.create(**ask, messages=user(fill, instructor.Image.from_base64(PIXEL_URL))), SEOUL)
+        same(client.create(**ask, messages=user(fill, instructor.Image.from_base64(PIXEL_URL))).city, "Seoul")
         saw_the_image()
     client = instructor.from_provider(f"openai/{MODEL}", mode=instructor.Mode.JSON_SCHEMA)
-    same(client.create(response_model=Place, messages=user(SAY)), SEOUL)
+    same(client.create(response_model=Place, messages=user(SAY)).city, "Seoul")
 
 
 globals()[CLIENT]()

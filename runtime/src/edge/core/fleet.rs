@@ -162,7 +162,10 @@ impl Core {
 
     pub fn add_node(&mut self, now: Now, alias: &str, token: &Secret) -> Result<(), Refusal> {
         let is_fit = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        if !alias.starts_with(char::is_alphanumeric) || alias.len() > 64 || !alias.chars().all(is_fit) {
+        if !alias.starts_with(char::is_alphanumeric)
+            || alias.chars().count() > 64
+            || !alias.chars().all(is_fit)
+        {
             let rule =
                 "an alias is up to 64 letters, digits, `-`, `_` and `.`, and starts with a letter or digit";
             return Err(RefusalKind::Invalid.because(rule).about("alias"));

@@ -108,6 +108,10 @@ impl Core {
 
     /// Each of its targets must have an account that could take it.
     pub(super) fn check_abilities(&self, request: &Request) -> Result<(), Refusal> {
+        if request.model.is_some() && !request.fallbacks.is_empty() {
+            let refusal = Invalid.because("a `model` belongs to one agent, and several targets are named");
+            return Err(refusal.advise("name one, or set `model` in each profile").about("model"));
+        }
         let needs = request.needs();
         for name in request.targets() {
             let offers =
@@ -158,10 +162,6 @@ fn check_options(request: &Request) -> Result<(), Refusal> {
                 .because(format!("`{field}` must be one word, which starts with no `-`"))
                 .about(field));
         }
-    }
-    if request.model.is_some() && !request.fallbacks.is_empty() {
-        let refusal = Invalid.because("a `model` belongs to one agent, and several targets are named");
-        return Err(refusal.advise("name one, or set `model` in each profile").about("model"));
     }
     Ok(())
 }

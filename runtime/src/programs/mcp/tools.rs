@@ -66,8 +66,10 @@ pub fn all() -> Vec<Tool> {
     ]
 }
 
+// Some model APIs refuse an object with no `properties`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("properties" = {}))]
 pub struct NoArguments {}
 
 #[derive(Deserialize, JsonSchema)]

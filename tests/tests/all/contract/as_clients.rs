@@ -48,13 +48,21 @@ fn codex_works_in_its_own_folder(agent: &'static str) {
 #[ignore = "needs the real CLIs: run `just contract`"]
 fn claude_code_starts_a_task_on_codex_and_reads_its_diff() {
     let real = Real::with_two(["claude", "codex"], Login::Key, Fleet::with_profiles("codex: {agent: codex}"));
-    real.link("iop", &binary("iop"));
+    let iop = binary("iop").display().to_string();
     let project = real.write("home/project/kept.txt", "kept\n").parent().unwrap().to_owned();
     let run = |command: &[&str]| real.program("/usr/bin/env", command).cwd(&project).run("").success();
     run(&["git", "init", "-q"]);
-    run(&["claude", "mcp", "add", "--scope", "user", "iop", "--", "iop", "mcp"]);
+    run(&["claude", "mcp", "add", "--scope", "user", "iop", "--", &iop, "mcp"]);
     let call = |tool: &str, arguments: String| {
-        run(&["claude", "-p", &format!("[[call iop__{tool} {arguments}]]"), "--allowedTools", "mcp__iop"])
+        // Otherwise the model has to search for the tool first.
+        run(&[
+            "ENABLE_TOOL_SEARCH=false",
+            "claude",
+            "-p",
+            &format!("[[call iop__{tool} {arguments}]]"),
+            "--allowedTools",
+            "mcp__iop",
+        ])
     };
     // Escaped, so that only Codex's mock takes it for a marker.
     let work = r#"{"target": "codex", "prompt": "\u005b[tool echo written > new.txt]\u005d"}"#;
@@ -68,7 +76,7 @@ fn claude_code_starts_a_task_on_codex_and_reads_its_diff() {
 
     // A Codex that iop runs passes no variable on to its server, which must still know its depth.
     let (url, token) = (format!("IOP_URL={}", real.api.url), format!("IOP_TOKEN={}", iop_tests::API_TOKEN));
-    run(&["codex", "mcp", "add", "iop", "--env", &url, "--env", &token, "--", "iop", "mcp"]);
+    run(&["codex", "mcp", "add", "iop", "--env", &url, "--env", &token, "--", &iop, "mcp"]);
     let ask = r#"[[call ask {"target":"mock-echo","prompt":"from below"}]]"#;
     assert_contains(real.answer(json!({"target": "codex", "model": "gpt-5.2", "prompt": ask})), "from below");
     assert_eq!(real.api.get("/v1/runs?target=mock-echo").expect(200)["runs"][0]["options"]["depth"], 1);
