@@ -83,6 +83,15 @@ fn a_providers_function_call_gets_its_result(old: Old) {
     }
 }
 
+both_ways!(a_call_with_an_effort_is_answered_and_a_schema_is_refused);
+fn a_call_with_an_effort_is_answered_and_a_schema_is_refused(old: Old) {
+    let (fleet, way) = (start(old, with_claude("")), WAYS[0]);
+    let mut body = way.body("claude", &["hi"]);
+    body["reasoning_effort"] = "low".into();
+    assert_eq!(way.send(&fleet.api, &body).success(), "reply:hi");
+    way.send(&fleet.api, &way.with_schema(body, &json!({"type": "object"}))).failure(400, "unsupported");
+}
+
 both_ways!(a_conversation_goes_on_through_the_upgrade);
 fn a_conversation_goes_on_through_the_upgrade(old: Old) {
     let mut fleet = start(old, with_claude(""));

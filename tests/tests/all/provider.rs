@@ -159,3 +159,33 @@ fn https_needs_a_certificate_that_the_roots_vouch_for() {
     assert_eq!(ask_trusting(&own.cert)["text"], "secure");
     assert_contains(ask_trusting(&other.cert)["error"]["message"].as_str().unwrap(), "certificate");
 }
+
+#[test]
+fn an_effort_and_the_image_of_a_result_are_passed_on_and_a_stop_sequence_comes_back() {
+    let (way, url) = (WAYS[2], "https://example.com/a.png");
+    let mut body =
+        way.with_result(way.body("it", &["look"]), &json!({"id": "c", "name": "f", "input": {}}), "");
+    body["messages"][2]["content"][0]["content"] =
+        json!([{"type": "image", "source": {"type": "url", "url": url}}]);
+    body["output_config"] = json!({"effort": "minimal"});
+    let events = [
+        json!({"type": "message_delta", "delta": {"stop_reason": "stop_sequence", "stop_sequence": "END"}}),
+        json!({"type": "message_stop"}),
+    ];
+    let stream = events.map(|event| format!("data: {event}\n\n")).concat();
+    for (api, image, effort, level) in [
+        ("anthropic", "/messages/2/content/0/content/0/source/url", "/output_config/effort", "low"),
+        ("openai", "/messages/3/content/0/image_url/url", "/reasoning_effort", "minimal"),
+    ] {
+        let (fleet, server) =
+            against(api, format!("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n{stream}"));
+        let answer = way.send(&fleet.api, &body);
+        let (_, sent) = server.join().unwrap();
+        assert_eq!(
+            (sent.pointer(image), sent.pointer(effort)),
+            (Some(&json!(url)), Some(&json!(level))),
+            "{sent:#}"
+        );
+        assert_eq!(answer.stop_sequence.as_deref(), (api == "anthropic").then_some("END"));
+    }
+}

@@ -201,7 +201,10 @@ pub async fn a_commit_that_fails_stores_none_of_its_writes(place: &impl Place) {
 }
 
 pub async fn a_lookup_finds_keys_and_conversations(place: &impl Place) {
-    let (store, _) = after(place, [begin(AWKWARD), accept("run", Some(AWKWARD)), end("run", 1, 1, "")]).await;
+    let (store, history) =
+        after(place, [begin(AWKWARD), accept("run", Some(AWKWARD)), end("run", 1, 1, "")]).await;
+    assert_eq!(history.request(&id("run")).await.unwrap(), Some(request(Some(AWKWARD))));
+    assert_eq!(history.request(&id("other")).await.unwrap(), None);
     let keys = ["key of run".into(), "key of nothing".into()].into();
     let found = store
         .lookup(Lookup {
