@@ -35,6 +35,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("../../migrations/edge-3.sql")),
     M::up(include_str!("../../migrations/edge-4.sql")),
     M::up(include_str!("../../migrations/edge-5.sql")),
+    M::up(include_str!("../../migrations/edge-6.sql")),
 ];
 const SCHEMA: Schema = Schema { name: "edge", migrations: MIGRATIONS, log_pages: 1000 };
 

@@ -14,7 +14,7 @@ const TASKS_PRUNED_AT_ONCE: usize = 100;
 pub fn put(connection: &Connection, task: &Task, key: Option<&str>) -> rusqlite::Result<()> {
     let id = task.id.0;
     let settled_at = task.ended_at.filter(|_| task.state.is_settled()).map(Time);
-    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL)
                ON CONFLICT (id) DO UPDATE SET is_open = ?4, settled_at = ?5, record = ?6";
     let values = params![id, key, task.repository.as_str(), task.state.is_open(), settled_at, Json(task)];
     execute(connection, sql, values)?;
