@@ -30,6 +30,7 @@ pub mod limits;
 mod link;
 #[doc(hidden)]
 pub mod node;
+mod notify;
 #[doc(hidden)]
 pub mod programs;
 mod repository;

@@ -39,6 +39,8 @@ pub const AUTHENTICATION_WAIT: Duration = Duration::from_secs(10);
 /// How long a client of the API may take none of its reply, before its connection is closed.
 pub const WRITE_STALL_MAX: Duration = Duration::from_secs(60);
 pub const RUNS_PAGE_MAX: usize = 1000;
+pub const TOKENS_MAX: usize = 1000;
+pub const RECEIVERS_MAX: usize = 16;
 
 /// A task's prompt, or one reply.
 pub const TASK_PROMPT_BYTES_MAX: usize = 256 << 10;

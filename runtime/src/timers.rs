@@ -32,7 +32,14 @@ impl<Name: Ord + Clone> Timers<Name> {
 
     /// True if it was running.
     pub fn cancel(&mut self, name: &Name) -> bool {
-        self.by_name.remove_entry(name).is_some_and(|(name, at)| self.by_time.remove(&(at, name)))
+        self.take(name).is_some()
+    }
+
+    /// Cancels it, and gives its deadline.
+    pub fn take(&mut self, name: &Name) -> Option<Instant> {
+        let (name, at) = self.by_name.remove_entry(name)?;
+        self.by_time.remove(&(at, name));
+        Some(at)
     }
 
     pub fn next(&self) -> Option<Instant> {

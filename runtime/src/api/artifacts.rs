@@ -1,7 +1,6 @@
 //! `/v1/artifacts`, and the packs that the edge has of a repository.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 
 use super::extract::{JsonBody, Path, RawBody};
@@ -10,7 +9,7 @@ use crate::domain::bodies::{ArtifactSize, Packs};
 use crate::domain::{Artifact, Digest, RepositoryId};
 
 pub async fn put_piece(
-    State(api): State<Api>,
+    api: Api,
     Path((digest, number)): Path<(Digest, u64)>,
     RawBody(data): RawBody,
 ) -> Result<StatusCode, ApiError> {
@@ -18,15 +17,12 @@ pub async fn put_piece(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn piece(
-    State(api): State<Api>,
-    Path((digest, number)): Path<(Digest, u64)>,
-) -> Result<Vec<u8>, ApiError> {
+pub async fn piece(api: Api, Path((digest, number)): Path<(Digest, u64)>) -> Result<Vec<u8>, ApiError> {
     Ok(api.edge.piece(&digest, number).await?)
 }
 
 pub async fn seal(
-    State(api): State<Api>,
+    api: Api,
     Path(digest): Path<Digest>,
     JsonBody(ArtifactSize { bytes }): JsonBody<ArtifactSize>,
 ) -> Result<StatusCode, ApiError> {
@@ -34,6 +30,6 @@ pub async fn seal(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn packs(State(api): State<Api>, Path(id): Path<RepositoryId>) -> Result<Json<Packs>, ApiError> {
+pub async fn packs(api: Api, Path(id): Path<RepositoryId>) -> Result<Json<Packs>, ApiError> {
     Ok(Json(Packs { packs: api.edge.packs(id).await? }))
 }

@@ -47,6 +47,10 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", message)
+    }
+
     pub fn too_large(message: impl Into<String>) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     }
@@ -95,7 +99,7 @@ impl From<Refusal> for ApiError {
     }
 }
 
-/// The body is left to [`guard`](super::guard), which knows the caller's shape.
+/// The body is left to [`write_error`](super::write_error), which knows the caller's shape.
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         // The vendors' SDKs obey this, and without it would repeat any request that got a 5xx.

@@ -1,6 +1,5 @@
 //! `/v1/events`: the feed of changes on the whole edge.
 
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
@@ -10,7 +9,7 @@ use super::sse::{self, Batch, Cursor};
 use super::{Api, ApiError};
 
 pub async fn follow(
-    State(api): State<Api>,
+    api: Api,
     Query(cursor): Query<Cursor>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {

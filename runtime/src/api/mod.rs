@@ -1,23 +1,29 @@
-//! The HTTP API: iop's own routes, and those that vendors' clients expect.
+//! The HTTP API: iop's own routes, those that vendors' clients expect, and the dashboard.
 
+mod access;
 mod artifacts;
 mod compatible;
+mod dashboard;
 mod error;
 mod extract;
 mod feed;
 mod fleet;
 mod json;
 mod metrics;
+mod receivers;
 mod runs;
 mod server;
 mod sse;
 mod tasks;
+mod tokens;
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use axum::extract::Request;
+use axum::extract::{FromRequestParts, Request};
 use axum::handler::Handler;
+use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -28,36 +34,64 @@ use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
 use self::compatible::{Anthropic, OpenAi, Responses};
+use self::dashboard::Site;
 use self::error::ApiError;
-use crate::config::Secret;
+use crate::config::{EdgeConfig, Secret};
 use crate::domain::RunId;
-use crate::edge::{Caller, Edge};
-use crate::host::{Clock, Host, Listener};
+use crate::edge::Edge;
+use crate::host::{Host, Listener};
+use crate::notify::Notifier;
 
 const HEALTH_PATH: &str = "/healthz";
 const PREFLIGHT_CACHE_TIME: Duration = Duration::from_secs(600);
 
-/// Serves the API until `shutdown`.
+/// Serves the API and sends notices, until `shutdown`.
 pub async fn serve(
     host: Host,
     edge: Edge,
     listener: Box<dyn Listener>,
     token: Secret,
-    origins: Vec<String>,
+    config: EdgeConfig,
     shutdown: CancellationToken,
 ) {
+    let site = Arc::new(Site::new(&config.api));
+    let dashboard = site.public_url.clone().unwrap_or(format!("http://{}", dial_address(listener.address())));
+    let notifier = Arc::new(Notifier::new(host.clone(), edge.clone(), &config.notify, dashboard));
     let router = routes()
         .into_iter()
         .fold(Router::new(), |router, (_, path, handler)| router.route(path, handler))
+        .merge(dashboard::pages(&site))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn(guard));
+        .layer(middleware::from_fn(access::guard));
     // A preflight has no token, so it is answered before the guard.
-    let router = if origins.is_empty() { router } else { router.layer(cors(&origins)) };
+    let router = router.layer(middleware::from_fn(write_error));
+    let router = if config.api.origins.is_empty() { router } else { router.layer(cors(&config.api.origins)) };
     let router = router
+        .merge(dashboard::front(&site).layer(middleware::from_fn(write_error)))
         .layer(middleware::from_fn(close_if_unauthenticated))
-        .with_state(Api { edge: edge.for_caller(Caller::Api), clock: host.clock });
-    server::serve(router, listener, token, shutdown).await;
+        .with_state(Api { edge: edge.clone(), host, site, notifier: notifier.clone() });
+    tokio::join!(
+        server::serve(
+            router,
+            listener,
+            move |headers| access::authenticate(&edge, &token, headers),
+            shutdown.clone()
+        ),
+        shutdown.run_until_cancelled(notifier.run()),
+    );
+}
+
+/// An address that listens everywhere is dialled on loopback.
+pub(crate) fn dial_address(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
 }
 
 fn cors(origins: &[String]) -> CorsLayer {
@@ -73,7 +107,19 @@ fn cors(origins: &[String]) -> CorsLayer {
 #[derive(Clone)]
 struct Api {
     edge: Edge,
-    clock: Arc<dyn Clock>,
+    host: Host,
+    site: Arc<Site>,
+    notifier: Arc<Notifier>,
+}
+
+/// A handler's `edge` acts for its caller.
+impl FromRequestParts<Self> for Api {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Self) -> Result<Self, Response> {
+        let edge = parts.extensions.get::<Edge>().ok_or_else(access::unauthorized)?;
+        Ok(Self { edge: edge.clone(), ..api.clone() })
+    }
 }
 
 type Route = (MethodFilter, &'static str, MethodRouter<Api>);
@@ -110,6 +156,12 @@ fn routes() -> Vec<Route> {
         route(post, "/v1/nodes", fleet::add_node),
         route(delete, "/v1/nodes/{alias}", fleet::remove_node),
         route(get, "/v1/usage", fleet::usage),
+        route(get, access::TOKENS_PATH, tokens::list),
+        route(post, access::TOKENS_PATH, tokens::add),
+        route(delete, "/v1/tokens/{name}", tokens::remove),
+        route(post, "/v1/codes", dashboard::new_code),
+        route(get, "/v1/receivers", receivers::list),
+        route(post, "/v1/receivers/test", receivers::test),
         route(get, "/v1/models", compatible::models::list),
         route(get, "/v1/models/{*model}", compatible::models::show),
         route(post, "/v1/chat/completions", compatible::answer::<OpenAi>),
@@ -130,17 +182,10 @@ static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
     document
 });
 
-/// Turns away callers without the token, and writes every error in the shape that its caller reads.
-async fn guard(request: Request, next: Next) -> Response {
+/// Writes every error in the shape that its caller reads.
+async fn write_error(request: Request, next: Next) -> Response {
     let error_body = compatible::error_shape(request.uri().path(), request.headers());
-    let authenticated = request.extensions().get::<server::Authenticated>().is_some();
-    let mut response = if authenticated || request.uri().path() == HEALTH_PATH {
-        next.run(request).await
-    } else {
-        let message = "the API token is missing or wrong; send it as `Authorization: Bearer TOKEN` or `x-api-key: TOKEN`";
-        let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
-        ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
-    };
+    let mut response = next.run(request).await;
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => {
             let body = error_body.unwrap_or(ApiError::body)(&error);
@@ -152,7 +197,7 @@ async fn guard(request: Request, next: Next) -> Response {
 
 /// Such a connection is closed before long, which must not catch a later request on it.
 async fn close_if_unauthenticated(request: Request, next: Next) -> Response {
-    let authenticated = request.extensions().get::<server::Authenticated>().is_some();
+    let authenticated = request.extensions().get::<Edge>().is_some();
     let close = (!authenticated).then_some([(header::CONNECTION, HeaderValue::from_static("close"))]);
     (close, next.run(request).await).into_response()
 }

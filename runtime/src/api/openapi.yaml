@@ -3,7 +3,7 @@ info:
   title: iop
   description: >-
     Runs coding-agent CLIs where their owner is logged in, and makes them one dependable service.
-    The server counts every `maxLength` but an alias's in bytes of UTF-8. A body has at most 16 MiB, all that is meant for a
+    The server counts every `maxLength` but an alias's and a token's name's in bytes of UTF-8. A body has at most 16 MiB, all that is meant for a
     model 8 MiB together, and JSON of the caller's own 100 levels. A query parameter with no value counts as absent.
   version: set when served
 security: [{bearer: []}, {apiKey: []}]
@@ -309,7 +309,7 @@ paths:
               type: object
               required: [alias]
               additionalProperties: false
-              properties: {alias: {type: string, maxLength: 64, pattern: '^[\p{L}\p{N}][\p{L}\p{N}._-]*$'}}
+              properties: {alias: &name {type: string, maxLength: 64, pattern: '^[\p{L}\p{N}][\p{L}\p{N}._-]*$'}}
       responses:
         "201":
           description: The join string holds the node's token, and is shown only now
@@ -325,6 +325,75 @@ paths:
       responses:
         "200": {description: The node is gone, content: {application/json: *alias}}
         default: *error
+  /v1/tokens:
+    get:
+      operationId: listTokens
+      summary: List the tokens that were added, oldest first
+      responses:
+        "200":
+          description: The tokens, without their secrets
+          content:
+            application/json:
+              schema: {type: object, required: [tokens], properties: {tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}}}
+        default: *error
+    post:
+      operationId: addToken
+      summary: Add a token
+      description: There may be 1000.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              additionalProperties: false
+              properties: {name: *name, scope: &scope {enum: [full, chat, read], default: full}}
+      responses:
+        "201":
+          description: The token is shown only now
+          content:
+            application/json:
+              schema: {type: object, required: [name, scope, token], properties: {name: *name, scope: *scope, token: {type: string}}}
+        default: *error
+  /v1/tokens/{name}:
+    delete:
+      operationId: removeToken
+      summary: Remove a token, and break off its streams
+      parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The token is gone, content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}}
+        default: *error
+  /v1/codes:
+    post:
+      operationId: addCode
+      summary: Make a code that signs one browser in to the dashboard, at `/#code=CODE`
+      responses:
+        "201":
+          description: The code, which works once
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [code, expires_in_sec, public_url]
+                properties: {code: {type: string}, expires_in_sec: {type: integer}, public_url: {type: [string, "null"]}}
+        default: *error
+  /v1/receivers:
+    get:
+      operationId: listReceivers
+      summary: How each receiver of notices has fared since the edge started
+      responses: &receivers
+        "200":
+          description: The receivers
+          content:
+            application/json:
+              schema: {type: object, required: [receivers], properties: {receivers: {type: array, items: {$ref: "#/components/schemas/Receiver"}}}}
+        default: *error
+  /v1/receivers/test:
+    post:
+      operationId: testReceivers
+      summary: Send each receiver a notice, and say how it went
+      responses: *receivers
   /v1/usage:
     get:
       operationId: getUsage
@@ -465,7 +534,7 @@ components:
                 type: object
                 required: [kind, message]
                 properties:
-                  kind: {enum: [invalid, unsupported, unauthorized, not_found, conflict, gone, too_large, unavailable, outcome_unknown]}
+                  kind: {enum: [invalid, unsupported, unauthorized, forbidden, not_found, conflict, gone, too_large, unavailable, outcome_unknown]}
                   message: {type: string}
     VendorError:
       description: A refusal or the run's failure, in the vendor's shape with iop's `kind` added
@@ -652,7 +721,9 @@ components:
         - required: [run, id, state]
           properties: {type: {const: approval}, run: {type: string}, id: {type: string}, state: {enum: [open, allowed, denied]}}
         - required: [node, state]
-          properties: {type: {const: node}, node: {type: string}, state: {enum: [added, online, offline, removed]}}
+          properties: {type: {const: node}, node: {type: string}, state: {enum: [added, online, offline, lost, removed]}}
+        - required: [run, task, until]
+          properties: {type: {const: wait}, run: {type: string}, task: {type: [integer, "null"]}, until: *optional-time}
         - required: [node, target, windows, spent_until]
           properties:
             type: {const: quota}
@@ -660,6 +731,19 @@ components:
             target: {type: string}
             windows: {type: array, items: {$ref: "#/components/schemas/Window"}}
             spent_until: *optional-time
+    Token:
+      type: object
+      required: [name, scope, created_at]
+      properties: {name: *name, scope: *scope, created_at: *time}
+    Receiver:
+      type: object
+      required: [name, error, failing_since, delivered, failures]
+      properties:
+        name: {type: string}
+        error: {type: [string, "null"], description: Why the latest try failed}
+        failing_since: *optional-time
+        delivered: {type: integer}
+        failures: {type: integer}
     NewTask:
       type: object
       required: [prompt, repository, base, targets]
@@ -692,6 +776,7 @@ components:
         model: {$ref: "#/components/schemas/Word"}
         effort: {$ref: "#/components/schemas/Word"}
         depth: {type: integer, minimum: 0, maximum: 2}
+        group: {type: [string, "null"], maxLength: 4096, pattern: '^[^\x00]*$', description: Tasks that share it are shown side by side}
         attached:
           type: [object, "null"]
           description: Its artifact is a JSON list of Attachment

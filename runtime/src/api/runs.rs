@@ -1,7 +1,6 @@
 //! `/v1/runs` with the routes under it, and `/v1/conversations`.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
@@ -20,7 +19,7 @@ const RUNS_PAGE_DEFAULT: usize = 50;
 const FILTER_BYTES_MAX: usize = 4 << 10;
 
 pub async fn submit(
-    State(api): State<Api>,
+    api: Api,
     headers: HeaderMap,
     JsonBody(new): JsonBody<NewRun>,
 ) -> Result<Response, ApiError> {
@@ -61,15 +60,13 @@ pub struct Page {
     words: Option<String>,
 }
 
-pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Response, ApiError> {
+pub async fn list(api: Api, Query(page): Query<Page>) -> Result<Response, ApiError> {
     let Page { limit, mut before, brief, state, node, target, folder, since, until, words } = page;
-    if [&node, &target, &folder, &words].into_iter().flatten().any(|text| text.len() > FILTER_BYTES_MAX) {
-        return Err(ApiError::invalid(format!("a filter may have at most {FILTER_BYTES_MAX} bytes")));
-    }
     if let Some(id) = before.take() {
         before = Some(api.edge.full_id(id).await?);
     }
     let filter = RunFilter { state, node, target, folder, since, until, words };
+    check_filter(&filter)?;
     let runs =
         api.edge.runs(RunsQuery { limit: limit.unwrap_or(RUNS_PAGE_DEFAULT), before, brief, filter }).await?;
     if runs.iter().all(|run| run.long_text.is_none()) {
@@ -81,6 +78,13 @@ pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Re
     Ok(json::response(items.chain(json::piece("]}")).boxed()))
 }
 
+pub fn check_filter(RunFilter { node, target, folder, words, .. }: &RunFilter) -> Result<(), ApiError> {
+    if [node, target, folder, words].into_iter().flatten().any(|text| text.len() > FILTER_BYTES_MAX) {
+        return Err(ApiError::invalid(format!("a filter may have at most {FILTER_BYTES_MAX} bytes")));
+    }
+    Ok(())
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConversationsPage {
@@ -90,18 +94,14 @@ pub struct ConversationsPage {
 }
 
 pub async fn conversations(
-    State(api): State<Api>,
+    api: Api,
     Query(ConversationsPage { name, limit, before }): Query<ConversationsPage>,
 ) -> Result<Json<Conversations>, ApiError> {
     let query = ConversationsQuery { name, limit: limit.unwrap_or(RUNS_PAGE_DEFAULT), before };
     Ok(Json(Conversations { conversations: api.edge.conversations(query).await? }))
 }
 
-pub async fn show(
-    State(api): State<Api>,
-    Path(id): Path<RunId>,
-    Query(wait): Query<Wait>,
-) -> Result<Response, ApiError> {
+pub async fn show(api: Api, Path(id): Path<RunId>, Query(wait): Query<Wait>) -> Result<Response, ApiError> {
     let id = api.edge.full_id(id).await?;
     match wait.for_at_most(api.edge.ended(&id)).await? {
         Some(ended) => Ok(run_response(&api, ended?)),
@@ -110,7 +110,7 @@ pub async fn show(
 }
 
 pub async fn events(
-    State(api): State<Api>,
+    api: Api,
     Path(id): Path<RunId>,
     Query(cursor): Query<Cursor>,
     headers: HeaderMap,
@@ -119,12 +119,12 @@ pub async fn events(
     Ok(event_stream(api.edge.events(&api.edge.full_id(id).await?, after).await?))
 }
 
-pub async fn cancel(State(api): State<Api>, Path(id): Path<RunId>) -> Result<Response, ApiError> {
+pub async fn cancel(api: Api, Path(id): Path<RunId>) -> Result<Response, ApiError> {
     Ok(run_response(&api, api.edge.cancel(&api.edge.full_id(id).await?).await?))
 }
 
 pub async fn approve(
-    State(api): State<Api>,
+    api: Api,
     Path((id, approval)): Path<(RunId, String)>,
     JsonBody(decision): JsonBody<Decision>,
 ) -> Result<Json<Decided>, ApiError> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderMap, Request, header};
+use axum::http::{HeaderMap, Request};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -16,7 +16,6 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Secret;
 use crate::host::{Listener, Stream};
 use crate::http::WriteTimeout;
 use crate::limits::{BODY_BYTES_MAX, WRITE_STALL_MAX};
@@ -28,24 +27,20 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(5);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
-/// In the extensions of a request that carries the API's token.
-#[derive(Clone, Copy)]
-pub struct Authenticated;
-
-struct Server {
+struct Server<Authenticate> {
     service: TowerToHyperService<Router>,
-    token_digest: Vec<u8>,
+    authenticate: Authenticate,
     shutdown: CancellationToken,
 }
 
-pub async fn serve(
+/// What `authenticate` makes of a request's headers goes into its extensions.
+pub async fn serve<Caller: Clone + Send + Sync + 'static>(
     router: Router,
     mut listener: Box<dyn Listener>,
-    token: Secret,
+    authenticate: impl Fn(&HeaderMap) -> Option<Caller> + Send + Sync + 'static,
     shutdown: CancellationToken,
 ) {
-    let service = TowerToHyperService::new(router);
-    let server = Arc::new(Server { service, token_digest: token.digest(), shutdown });
+    let server = Arc::new(Server { service: TowerToHyperService::new(router), authenticate, shutdown });
     let unauthenticated = Unauthenticated::new(listener.descriptors_max());
     let mut connections = JoinSet::new();
     loop {
@@ -69,12 +64,14 @@ pub async fn serve(
     let _ = timeout(SHUTDOWN_GRACE, connections.join_all()).await;
 }
 
-impl Server {
+impl<Caller: Clone + Send + Sync + 'static, Authenticate: Fn(&HeaderMap) -> Option<Caller>>
+    Server<Authenticate>
+{
     async fn converse(&self, mut stream: Box<dyn Stream>, ticket: &Ticket) {
         let service = service_fn(|mut request: Request<Incoming>| {
-            if self.has_token(request.headers()) {
+            if let Some(caller) = (self.authenticate)(request.headers()) {
                 ticket.authenticate();
-                request.extensions_mut().insert(Authenticated);
+                request.extensions_mut().insert(caller);
             }
             self.service.call(request)
         });
@@ -96,16 +93,6 @@ impl Server {
         let _ = stream.shutdown().await;
         let (mut unread, mut nowhere) = (stream.take(4 * BODY_BYTES_MAX as u64), tokio::io::sink());
         self.shutdown.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut unread, &mut nowhere))).await;
-    }
-
-    /// Either header will do, since an SDK may fill the other from its own environment.
-    fn has_token(&self, headers: &HeaderMap) -> bool {
-        let text = |name: &str| str::from_utf8(headers.get(name)?.as_bytes()).ok();
-        let bearer = text(header::AUTHORIZATION.as_str())
-            .and_then(|value| value.split_once(' '))
-            .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token));
-        let mut offered = bearer.into_iter().chain(text("x-api-key"));
-        offered.any(|token| Secret(token.trim().to_owned()).has_digest(&self.token_digest))
     }
 }
 
@@ -148,8 +135,8 @@ mod tests {
         let (mut client, server) = tokio::io::duplex(PIPE_BYTES);
         let (router, listener) =
             (Router::new().route("/", get(reply)), Box::new(OneConnection(Some(server))));
-        tokio::spawn(serve(router, listener, Secret("t".into()), CancellationToken::new()));
-        client.write_all(b"GET / HTTP/1.1\r\nx-api-key: t\r\nconnection: close\r\n\r\n").await.unwrap();
+        tokio::spawn(serve(router, listener, |_| Some(()), CancellationToken::new()));
+        client.write_all(b"GET / HTTP/1.1\r\nconnection: close\r\n\r\n").await.unwrap();
         let mut total = 0;
         while let bytes @ 1.. = client.read(&mut [0; PIPE_BYTES]).await.unwrap() {
             total += bytes;

@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
@@ -17,7 +16,7 @@ use crate::edge::{TaskAction, TasksQuery};
 const TASKS_PAGE_DEFAULT: usize = 100;
 
 pub async fn submit(
-    State(api): State<Api>,
+    api: Api,
     headers: HeaderMap,
     JsonBody(new): JsonBody<NewTask>,
 ) -> Result<Response, ApiError> {
@@ -35,14 +34,14 @@ pub struct Page {
     before: Option<TaskId>,
 }
 
-pub async fn list(State(api): State<Api>, Query(page): Query<Page>) -> Result<Json<Tasks>, ApiError> {
+pub async fn list(api: Api, Query(page): Query<Page>) -> Result<Json<Tasks>, ApiError> {
     let Page { all, limit, before } = page;
     let query = TasksQuery { all, limit: limit.unwrap_or(TASKS_PAGE_DEFAULT), before };
     Ok(Json(Tasks { tasks: api.edge.tasks(query).await? }))
 }
 
 pub async fn show(
-    State(api): State<Api>,
+    api: Api,
     Path(id): Path<TaskId>,
     Query(wait): Query<Wait>,
 ) -> Result<Json<Task>, ApiError> {
@@ -53,7 +52,7 @@ pub async fn show(
 }
 
 /// A piece that cannot be read breaks the connection off, so that the patch cannot look whole.
-pub async fn diff(State(api): State<Api>, Path(id): Path<TaskId>) -> Result<Response, ApiError> {
+pub async fn diff(api: Api, Path(id): Path<TaskId>) -> Result<Response, ApiError> {
     let kind = [(header::CONTENT_TYPE, "text/x-diff"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     let Some(patch) = api.edge.task(id).await?.change.map(|change| change.patch) else {
         return Ok((kind, Body::empty()).into_response());
@@ -67,7 +66,7 @@ pub async fn diff(State(api): State<Api>, Path(id): Path<TaskId>) -> Result<Resp
 }
 
 pub async fn reply(
-    State(api): State<Api>,
+    api: Api,
     Path(id): Path<TaskId>,
     headers: HeaderMap,
     JsonBody(reply): JsonBody<Box<TaskReply>>,
@@ -75,24 +74,20 @@ pub async fn reply(
     act(api, id, TaskAction::Reply { reply, key: extract::idempotency_key(&headers)? }).await
 }
 
-pub async fn retry(
-    State(api): State<Api>,
-    Path(id): Path<TaskId>,
-    headers: HeaderMap,
-) -> Result<Json<Task>, ApiError> {
+pub async fn retry(api: Api, Path(id): Path<TaskId>, headers: HeaderMap) -> Result<Json<Task>, ApiError> {
     act(api, id, TaskAction::Retry { key: extract::idempotency_key(&headers)? }).await
 }
 
-pub async fn cancel(State(api): State<Api>, Path(id): Path<TaskId>) -> Result<Json<Task>, ApiError> {
+pub async fn cancel(api: Api, Path(id): Path<TaskId>) -> Result<Json<Task>, ApiError> {
     act(api, id, TaskAction::Cancel).await
 }
 
-pub async fn drop(State(api): State<Api>, Path(id): Path<TaskId>) -> Result<Json<Task>, ApiError> {
+pub async fn drop(api: Api, Path(id): Path<TaskId>) -> Result<Json<Task>, ApiError> {
     act(api, id, TaskAction::Drop).await
 }
 
 pub async fn applied(
-    State(api): State<Api>,
+    api: Api,
     Path(id): Path<TaskId>,
     JsonBody(Applied { commit }): JsonBody<Applied>,
 ) -> Result<Json<Task>, ApiError> {

@@ -129,6 +129,10 @@ impl Client {
         self.named.0.is_some()
     }
 
+    pub fn url(&self) -> Result<String, Error> {
+        Ok(self.locate()?.0)
+    }
+
     pub fn local(&self) -> Option<LocalEdge> {
         self.local.borrow().clone()
     }

@@ -1,4 +1,4 @@
-//! One method for each route of runs and nodes that the commands call.
+//! One method for each route that the commands call, but those of tasks.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use super::{Client, Error, Reply, read, run_path, through_outage};
 use crate::display::Control;
 use crate::domain::bodies::{
-    AddedNode, Conversations, Decided, Decision, Fleet, NewNode, NewRun, RemovedNode, Runs, Usage,
+    AddedNode, AddedToken, Conversations, Decided, Decision, Fleet, ListedToken, NewNode, NewRun, NewToken,
+    Receivers, RemovedNode, Runs, SignInCode, Tokens, Usage,
 };
 use crate::domain::{ConversationSummary, Run, RunFilter, RunId};
 use crate::edge::RunsQuery;
@@ -101,6 +102,30 @@ impl Client {
     ) -> Result<Reply<Usage>, Error> {
         let filters = parameters([("target", target), ("node", node)]);
         self.get(&format!("/v1/usage?refresh={refresh}{filters}")).await
+    }
+
+    pub async fn tokens(&self) -> Result<Reply<Tokens>, Error> {
+        self.get("/v1/tokens").await
+    }
+
+    pub async fn add_token(&self, new: &NewToken) -> Result<Reply<AddedToken>, Error> {
+        self.post("/v1/tokens", new).await
+    }
+
+    pub async fn remove_token(&self, name: &str) -> Result<Reply<ListedToken>, Error> {
+        read(self.send_bare(Method::DELETE, &format!("/v1/tokens/{}", escape(name))).await?).await
+    }
+
+    pub async fn new_code(&self) -> Result<Reply<SignInCode>, Error> {
+        self.post("/v1/codes", &serde_json::Map::new()).await
+    }
+
+    pub async fn receivers(&self) -> Result<Reply<Receivers>, Error> {
+        self.get("/v1/receivers").await
+    }
+
+    pub async fn test_receivers(&self) -> Result<Reply<Receivers>, Error> {
+        self.post("/v1/receivers/test", &serde_json::Map::new()).await
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Reply<T>, Error> {

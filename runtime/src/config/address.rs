@@ -1,9 +1,10 @@
-//! `host:port`, and join strings.
+//! `host:port`, origins, and join strings.
 
 use std::net::{IpAddr, SocketAddr};
 
 use super::fields::{Field, Problem};
 use super::{EdgeAccess, Secret};
+use crate::http::BaseUrl;
 
 pub fn read(field: &Field<'_>) -> Result<Option<String>, Problem> {
     field.text()?.map(|text| parse(&text).map_err(|why| field.problem(why))).transpose()
@@ -22,6 +23,30 @@ fn parse(text: &str) -> Result<String, String> {
         return Ok(text.to_owned());
     }
     Err("must be HOST:PORT, such as 127.0.0.1:7700, with a port up to 65535".to_owned())
+}
+
+/// As a browser sends it: in lower case, with no slash at its end and no default port.
+pub fn parse_origin(text: &str) -> Result<String, &'static str> {
+    let text = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_made_of = |part: &str, signs: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    };
+    match text.split_once("://") {
+        Some((scheme, host)) if is_made_of(scheme, "+-.") && is_made_of(host, "-._:[]") => {
+            let without_default_port = match scheme {
+                "http" => host.strip_suffix(":80"),
+                "https" => host.strip_suffix(":443"),
+                _ => None,
+            };
+            Ok(format!("{scheme}://{}", without_default_port.unwrap_or(host)))
+        }
+        _ => Err("is not one page's origin; write it like http://localhost:5173, with no path or `*`"),
+    }
+}
+
+pub fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let origin = parse_origin(text).ok().filter(|origin| origin.parse::<BaseUrl>().is_ok());
+    origin.ok_or("must be like https://desk.example.net or http://100.64.0.1:7701, with no path")
 }
 
 pub fn is_loopback(address: &str) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::fields::{Field, Problem, keys};
-use super::{ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address};
+use super::{ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address, notify};
 use crate::limits::{QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX};
 
 pub const LISTEN: &str = "127.0.0.1:7700";
@@ -16,7 +16,7 @@ const CONSOLE_TIMEOUT_SEC_SHORT: u32 = 30;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Problem> {
-    let keys = keys!(root: listen, advertise, data_dir, lost_after_sec, keep_runs_days, api, console, nodes)?;
+    let keys = keys!(root: listen, advertise, data_dir, lost_after_sec, keep_runs_days, api, console, nodes, notify)?;
     let listen = address::read(&keys.listen)?.unwrap_or_else(|| LISTEN.to_owned());
     let api = api(&keys.api, &listen)?;
     Ok(EdgeConfig {
@@ -26,13 +26,14 @@ pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Probl
         keep_runs: keys.keep_runs_days.number(1..=36_500)?.map(|days| DAY * days),
         console: console(&keys.console)?,
         nodes: nodes(&keys.nodes, &listen, context)?,
+        notify: notify::read(&keys.notify, context)?,
         api,
         listen,
     })
 }
 
 fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
-    let keys = keys!(field: listen, token, origins)?;
+    let keys = keys!(field: listen, token, origins, public_url)?;
     let listen = address::read(&keys.listen)?.unwrap_or_else(|| API_LISTEN.to_owned());
     if listen == nodes_listen && !listen.ends_with(":0") {
         return Err(keys.listen.problem(format!("{listen} is where nodes dial; choose another port")));
@@ -41,28 +42,17 @@ fn api(field: &Field<'_>, nodes_listen: &str) -> Result<ApiConfig, Problem> {
     if let Some(token) = &token {
         address::check_token(token, &listen).map_err(|why| keys.token.problem(why))?;
     }
-    let origins = keys.origins.items().iter().map(origin).collect::<Result<_, _>>()?;
-    Ok(ApiConfig { listen, token, origins })
-}
-
-/// A browser sends it in lower case, with no slash at its end and no default port.
-fn origin(field: &Field<'_>) -> Result<String, Problem> {
-    let text = field.text()?.unwrap_or_default().trim().trim_end_matches('/').to_ascii_lowercase();
-    let is_made_of = |part: &str, signs: &str| {
-        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    let origin = |field: &Field<'_>| {
+        address::parse_origin(&field.text()?.unwrap_or_default()).map_err(|why| field.problem(why))
     };
-    match text.split_once("://") {
-        Some((scheme, host)) if is_made_of(scheme, "+-.") && is_made_of(host, "-._:[]") => {
-            let without_default_port = match scheme {
-                "http" => host.strip_suffix(":80"),
-                "https" => host.strip_suffix(":443"),
-                _ => None,
-            };
-            Ok(format!("{scheme}://{}", without_default_port.unwrap_or(host)))
-        }
-        _ => Err(field
-            .problem("is not one page's origin; write it like http://localhost:5173, with no path or `*`")),
-    }
+    let origins = keys.origins.items().iter().map(origin).collect::<Result<_, _>>()?;
+    let public_url = keys.public_url.text()?.map(|text| address::parse_public_url(&text)).transpose();
+    Ok(ApiConfig {
+        listen,
+        token,
+        origins,
+        public_url: public_url.map_err(|why| keys.public_url.problem(why))?,
+    })
 }
 
 fn console(field: &Field<'_>) -> Result<ConsoleConfig, Problem> {
@@ -122,15 +112,18 @@ fn setup(
     context: &mut Context,
 ) -> Result<NodeSetup, Problem> {
     const RUNS_MAX: u32 = QUEUE_RUNS_MAX as u32;
-    let keys = keys!(runtime: workspace_root, any_folder, idle_timeout_sec, max_idle, approval_timeout_sec)?;
+    let keys = keys!(runtime: workspace_root, any_folder, idle_timeout_sec, max_idle, approval_timeout_sec, task_approval_timeout_sec)?;
     let default = NodeSetup::default();
+    let approval_timeout = keys.approval_timeout_sec.seconds(1)?;
+    let task_approval_timeout = keys.task_approval_timeout_sec.seconds(1)?.or(approval_timeout);
     Ok(NodeSetup {
         max_runs: max_runs.number(1..=RUNS_MAX)?.unwrap_or(default.max_runs),
         workspace_root: keys.workspace_root.node_path()?.unwrap_or(default.workspace_root),
         any_folder: keys.any_folder.flag()?.unwrap_or(default.any_folder),
         idle_timeout: keys.idle_timeout_sec.seconds(0)?.unwrap_or(default.idle_timeout),
         max_idle: keys.max_idle.number(0..=RUNS_MAX)?.unwrap_or(default.max_idle),
-        approval_timeout: keys.approval_timeout_sec.seconds(1)?.unwrap_or(default.approval_timeout),
+        approval_timeout: approval_timeout.unwrap_or(default.approval_timeout),
+        task_approval_timeout: task_approval_timeout.unwrap_or(default.task_approval_timeout),
         adapters: (!adapters.is_empty()).then(|| adapters::read(adapters, context)).transpose()?,
         keep_runs: None,
     })

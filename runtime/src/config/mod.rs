@@ -5,12 +5,14 @@ mod address;
 mod edge;
 mod fields;
 mod node;
+mod notify;
 mod repository;
 #[cfg(test)]
 mod tests;
 mod types;
 mod yaml;
 
+pub(crate) use address::{is_loopback, parse_public_url};
 pub(crate) use fields::suggest;
 pub use repository::RepositoryConfig;
 pub use types::*;

@@ -53,6 +53,16 @@ fn only_an_alias_and_a_token_are_required() {
 }
 
 #[test]
+fn a_tasks_approval_waits_an_hour_unless_a_time_is_set_for_all() {
+    let wait = |runtime| {
+        edge(&format!("nodes: [{{alias: a, token: t, runtime: {runtime}}}]")).nodes[0]
+            .setup
+            .task_approval_timeout
+    };
+    assert_eq!(["{}", "{approval_timeout_sec: 9}"].map(wait), [3600, 9].map(Duration::from_secs));
+}
+
+#[test]
 fn every_key_reaches_its_field() {
     let config = edge(
         "listen: 0.0.0.0:0
@@ -60,13 +70,15 @@ advertise: edge.example:7700
 data_dir: data/edge
 lost_after_sec: 60
 keep_runs_days: 30
-api: {listen: 0, token: api-secret, origins: http://localhost:5173/}
+api: {listen: 0, token: api-secret, origins: http://localhost:5173/, public_url: 'https://Desk.example:443/'}
+notify: [{ntfy: 'https://ntfy.example/a'}, {webhook: 'http://b.example', secret_env: KEY}, {command: say 'a b'}]
 console: {adapter: cli, model: work, timeout_sec: 600}
 nodes:
   - alias: desk
     token: node-secret
     max_runs: 2
-    runtime: {workspace_root: /src, idle_timeout_sec: 5, max_idle: 1, approval_timeout_sec: 7, any_folder: true}
+    runtime: {workspace_root: /src, idle_timeout_sec: 5, max_idle: 1, approval_timeout_sec: 7,
+              task_approval_timeout_sec: 8, any_folder: true}
     adapters:
       mock: {enabled: true}
       cli:
@@ -198,6 +210,13 @@ fn an_error_names_the_file_the_line_the_key_and_the_fix() {
         "nodes: {desk: {token: t}}".into(),
         "listen: 0.0.0.0:7700\nnodes: [{alias: a, token: changeme}]".into(),
         "api: {listen: '[::]:7701', token: changeme}".into(),
+        "api: {public_url: 'https://desk.example/iop'}".into(),
+        "notify: https://ntfy.example/hunter2".into(),
+        "notify: [{ntfy: 'https://ntfy.example/'}]".into(),
+        "notify: [{ntfy: ntfy.example/hunter2}]".into(),
+        "notify: [{webhook: 'http://h', secret_env: whsec_hunter2}]".into(),
+        "notify: [{webhook: 'http://h'}, {secret_env: KEY}]".into(),
+        "notify: [{command: a}, {command: [a]}]".into(),
         two_nodes("{alias: a, token: u}"),
         two_nodes("{alias: b, token: hunter2}"),
         two_nodes("{alias: my desk, token: u}"),

@@ -44,15 +44,48 @@ pub struct EdgeConfig {
     pub api: ApiConfig,
     pub console: ConsoleConfig,
     pub nodes: Vec<NodeEntry>,
+    pub notify: Vec<Receiver>,
 }
 
+/// Where notices go. A URL or an argument may be a secret, so neither is ever shown.
 #[derive(Clone, Debug, PartialEq)]
+pub enum Receiver {
+    /// A topic's URL.
+    Ntfy(Secret),
+    Webhook {
+        url: Secret,
+        /// The variable, in the edge's environment, that holds the signing key.
+        secret_env: Option<String>,
+    },
+    Command {
+        program: String,
+        args: Vec<String>,
+        /// That of the configuration file.
+        folder: PathBuf,
+    },
+}
+
+impl Receiver {
+    /// What its place in the feed is stored under, wherever it stands in the list.
+    pub fn id(&self) -> String {
+        let identity = match self {
+            Self::Ntfy(url) => format!("ntfy {}", url.0),
+            Self::Webhook { url, .. } => format!("webhook {}", url.0),
+            Self::Command { program, args, .. } => format!("command {program}\0{}", args.join("\0")),
+        };
+        hex::encode(Secret(identity).digest())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApiConfig {
     pub listen: String,
     /// Absent: made at first start, and kept in `data_dir`.
     pub token: Option<Secret>,
     /// Those of the web pages that may call it, as a browser writes them.
     pub origins: Vec<String>,
+    /// The origin under which other devices reach it.
+    pub public_url: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +119,8 @@ pub struct NodeSetup {
     pub max_idle: u32,
     /// An approval that nobody answers is denied after this long.
     pub approval_timeout: Duration,
+    /// Likewise in a task, whose owner may be away from the desk.
+    pub task_approval_timeout: Duration,
     /// The edge's [`EdgeConfig::keep_runs`], which the edge fills in as it welcomes the node.
     pub keep_runs: Option<Duration>,
 }
@@ -100,6 +135,7 @@ impl Default for NodeSetup {
             idle_timeout: Duration::from_secs(600),
             max_idle: 4,
             approval_timeout: Duration::from_secs(300),
+            task_approval_timeout: Duration::from_secs(3600),
             keep_runs: None,
         }
     }

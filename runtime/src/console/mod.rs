@@ -18,7 +18,7 @@ use crate::display::{
     Answers, Form, Keyboard, Printer, Stream, View, Watch, Watched, quota, tables, targets,
 };
 use crate::domain::{NodeStatus, Request, Target, TargetName};
-use crate::edge::{Edge, RunsQuery, UsageQuery};
+use crate::edge::{Edge, Probe, RunsQuery, UsageQuery};
 use crate::host::Host;
 use command::Command;
 use input::{Input, Line};
@@ -178,7 +178,7 @@ impl Console<'_> {
             sent(view, &format!("command=status node={node} target={}", TargetName::model_of(&target.name)));
         }
         let node = self.node.clone().filter(|_| target.is_none());
-        let query = UsageQuery { target: Some(found.target), node, refresh: true };
+        let query = UsageQuery { target: Some(found.target), node, probe: Probe::All };
         for account in view.during("the quota", self.edge.usage(query)).await? {
             view.node = Some(account.node.clone());
             view.say(&format!(

@@ -19,7 +19,7 @@ mod view;
 mod watch;
 
 pub use approvals::{Answers, Keyboard};
-pub use patch::{Lines, PatchPainter};
+pub use patch::{LineKind, Lines, PatchPainter};
 pub use printer::{Paint, Printer, Stream};
 pub use table::Table;
 pub use view::{Form, View, tool_call};

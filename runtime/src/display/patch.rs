@@ -31,8 +31,8 @@ impl Lines {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Kind {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LineKind {
     #[default]
     Header,
     HunkStart,
@@ -44,9 +44,9 @@ enum Kind {
     Binary,
 }
 
-impl Kind {
+impl LineKind {
     /// Only its place tells a removed `-- a` from a header's `--- a`.
-    fn of(line: &str, before: Self) -> Self {
+    pub fn of(line: &str, before: Self) -> Self {
         match before {
             _ if line.starts_with("diff --git ") => Self::Header,
             Self::BinaryStart | Self::Binary => Self::Binary,
@@ -62,13 +62,13 @@ impl Kind {
 
 pub struct PatchPainter {
     paint: Paint,
-    kind: Kind,
+    kind: LineKind,
     in_line: bool,
 }
 
 impl PatchPainter {
     pub fn new(paint: Paint) -> Self {
-        Self { paint, kind: Kind::Header, in_line: false }
+        Self { paint, kind: LineKind::Header, in_line: false }
     }
 
     /// `text` is what [`Lines`] gave.
@@ -76,19 +76,19 @@ impl PatchPainter {
         let mut shown = String::new();
         for line in text.split_inclusive('\n') {
             if !self.in_line {
-                self.kind = Kind::of(line, self.kind);
+                self.kind = LineKind::of(line, self.kind);
             }
             self.in_line = !line.ends_with('\n');
             // A changed line ending is a change to be seen.
             let line = safe(&line.trim_end_matches('\n').replace('\r', "␍"));
             shown += &match self.kind {
-                Kind::Header => self.paint.bold(line),
-                Kind::HunkStart => self.paint.accent(line),
-                Kind::Context => line,
-                Kind::Added => self.paint.good(line),
-                Kind::Removed => self.paint.bad(line),
-                Kind::BinaryStart => self.paint.dim("(a binary file)"),
-                Kind::Binary => continue,
+                LineKind::Header => self.paint.bold(line),
+                LineKind::HunkStart => self.paint.accent(line),
+                LineKind::Context => line,
+                LineKind::Added => self.paint.good(line),
+                LineKind::Removed => self.paint.bad(line),
+                LineKind::BinaryStart => self.paint.dim("(a binary file)"),
+                LineKind::Binary => continue,
             };
             if !self.in_line {
                 shown.push('\n');

@@ -96,13 +96,13 @@ fn remarks(account: &AccountUsage, now: Timestamp, zone: &TimeZone) -> Vec<Strin
 }
 
 /// In the CLI's own words, where it was read from a screen.
-fn reset(window: &Window, now: Timestamp, zone: &TimeZone) -> Option<String> {
+pub fn reset(window: &Window, now: Timestamp, zone: &TimeZone) -> Option<String> {
     let words = window.resets.as_deref().map(line).filter(|words| !words.is_empty());
     words.or_else(|| window.resets_at.map(|at| clock_time(at, now, zone)))
 }
 
 /// To a tenth, but never rounded to empty or full.
-fn percent(window: &Window) -> f64 {
+pub fn percent(window: &Window) -> f64 {
     let exact = window.remaining_percent;
     if exact > 0.0 && exact < 100.0 { ((exact * 10.0).round() / 10.0).clamp(0.1, 99.9) } else { exact }
 }

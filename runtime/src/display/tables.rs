@@ -147,7 +147,7 @@ pub fn tokens(usage: TokenUsage) -> String {
 }
 
 /// In and out together, in few columns.
-pub(super) fn token_count(usage: TokenUsage) -> String {
+pub fn token_count(usage: TokenUsage) -> String {
     let about = if usage.estimated { "~" } else { "" };
     match usage.input_tokens.saturating_add(usage.output_tokens) {
         count @ ..10_000 => format!("{about}{count}"),
@@ -196,7 +196,7 @@ pub fn nodes(nodes: &[NodeStatus], edge_version: &str, now: Timestamp, paint: Pa
 }
 
 /// What is wrong with the node and with its accounts, each with its subject.
-fn troubles(node: &NodeStatus, now: Timestamp) -> impl Iterator<Item = (String, String)> {
+pub fn troubles(node: &NodeStatus, now: Timestamp) -> impl Iterator<Item = (String, String)> {
     let account = |target: &str| format!("{target} on {}", node.alias);
     let broken = node.targets.iter().filter_map(move |it| Some((account(&it.name), it.error.clone()?)));
     let resting = node.resting.iter().map(move |Rest { target, until, reason }| {

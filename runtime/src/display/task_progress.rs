@@ -14,7 +14,7 @@ pub fn heading(task: &Task, paint: Paint) -> String {
     format!("{} · from {} · {check}", paint.bold(format!("task {}", task.id)), base(task))
 }
 
-pub(super) fn base(Task { base, applied, .. }: &Task) -> String {
+pub fn base(Task { base, applied, .. }: &Task) -> String {
     if applied.as_ref() == Some(&base.commit) {
         return "the change that you applied".to_owned();
     }
@@ -30,7 +30,7 @@ pub fn account(run: &Run) -> String {
     line(&format!("{}{node}", run.served_by.as_ref().unwrap_or(&run.target)))
 }
 
-pub(super) fn phase(phase: TaskPhase) -> &'static str {
+pub fn phase(phase: TaskPhase) -> &'static str {
     match phase {
         TaskPhase::Fetch => "fetching the repository",
         TaskPhase::Checkout => "preparing a checkout",

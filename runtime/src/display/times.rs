@@ -16,10 +16,14 @@ pub fn clock_time(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
 
 /// The edge does not know its reader's zone, so its messages have times in UTC. This shows them on the local clock.
 pub fn localised(message: &str) -> String {
+    in_zone(message, Timestamp::now(), &TimeZone::system())
+}
+
+pub fn in_zone(message: &str, now: Timestamp, zone: &TimeZone) -> String {
     static TIME: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r" at ([0-9-]{10}T[0-9:]{8}Z)").expect("the pattern is valid"));
     let local = |found: &Captures| match found[1].parse() {
-        Ok(at) => format!(" at {}", clock_time(at, Timestamp::now(), &TimeZone::system())),
+        Ok(at) => format!(" at {}", clock_time(at, now, zone)),
         Err(_) => found[0].to_owned(),
     };
     TIME.replace_all(message, local).into_owned()

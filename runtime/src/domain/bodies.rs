@@ -8,7 +8,7 @@ use super::{
     Approvals, Attachment, Base, Checkpoint, CommitId, ConversationSummary, NodeStatus, Pack, RawJson,
     RepositoryId, Request, Run, Task, TaskSettings,
 };
-use super::{TaskId, TaskState, TokenUsage};
+use super::{Scope, TaskId, TaskState, Token, TokenUsage};
 
 /// Unknown fields are refused: a misspelt `agentic` would give a chat turn its tools.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -230,6 +230,64 @@ pub struct RemovedNode {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Usage {
     pub usage: Vec<AccountUsage>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub name: String,
+    #[serde(default)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AddedToken {
+    pub name: String,
+    pub scope: Scope,
+    pub token: String,
+}
+
+/// A token without its digest.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListedToken {
+    pub name: String,
+    pub scope: Scope,
+    pub created_at: Timestamp,
+}
+
+impl From<Token> for ListedToken {
+    fn from(Token { name, scope, created_at, digest: _ }: Token) -> Self {
+        Self { name, scope, created_at }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tokens {
+    pub tokens: Vec<ListedToken>,
+}
+
+/// What a link to the dashboard is made of.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignInCode {
+    pub code: String,
+    pub expires_in_sec: u64,
+    pub public_url: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Receivers {
+    pub receivers: Vec<ReceiverStatus>,
+}
+
+/// How a receiver of notices has fared since the edge started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReceiverStatus {
+    pub name: String,
+    /// Why the latest try failed.
+    pub error: Option<String>,
+    pub failing_since: Option<Timestamp>,
+    pub delivered: u64,
+    pub failures: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

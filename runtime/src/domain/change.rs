@@ -46,6 +46,13 @@ pub enum News {
         windows: Vec<Window>,
         spent_until: Option<Timestamp>,
     },
+    /// A run has a long wait for quota. Later runs that wait behind it for the same are not told of.
+    Wait {
+        run: RunId,
+        task: Option<TaskId>,
+        /// The reset, where that is known.
+        until: Option<Timestamp>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +69,8 @@ pub enum NodeState {
     Added,
     Online,
     Offline,
+    /// It has been offline for longer than a restart or a broken link takes.
+    Lost,
     Removed,
 }
 
@@ -74,6 +83,7 @@ impl News {
             Self::Approval { .. } => "approval",
             Self::Node { .. } => "node",
             Self::Quota { .. } => "quota",
+            Self::Wait { .. } => "wait",
         }
     }
 }

@@ -19,6 +19,7 @@ mod run;
 pub(crate) mod samples;
 mod target;
 mod task;
+mod token;
 pub mod usage;
 
 pub use answer::Answer;
@@ -38,6 +39,7 @@ pub use target::{Abilities, Approvals, Capability, NodeStatus, Rest, Target, Tar
 pub use task::{
     CheckResult, LateCheckpoint, Task, TaskId, TaskMessage, TaskPhase, TaskSettings, TaskState, Work,
 };
+pub use token::{Scope, Token};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -113,7 +115,9 @@ macro_rules! named_by_serde {
         }
     )+};
 }
-named_by_serde!(State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase);
+named_by_serde!(
+    State, ErrorKind, ErrorCode, Finish, Role, Approvals, Capability, TaskState, TaskPhase, Scope
+);
 
 fn is_zero(number: &u32) -> bool {
     *number == 0

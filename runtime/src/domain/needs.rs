@@ -50,6 +50,7 @@ impl Request {
             attachments,
             depth,
             route_state: _,
+            asked_by: _,
             history: _,
             target: _,
             fallbacks: _,

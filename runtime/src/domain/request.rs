@@ -70,6 +70,9 @@ pub struct Request {
     /// What a compatible route needs to give its reply again. Only that route reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route_state: Option<RawJson>,
+    /// The digest of the `chat` token that asked for it. No other such token may see the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked_by: Option<String>,
 }
 
 impl Default for Request {
@@ -102,6 +105,7 @@ impl Default for Request {
             work: None,
             depth: 0,
             route_state: None,
+            asked_by: None,
         }
     }
 }

@@ -145,6 +145,9 @@ pub struct TaskSettings {
     /// See [`Request::depth`](super::Request::depth).
     #[serde(skip_serializing_if = "super::is_zero")]
     pub depth: u32,
+    /// Tasks that share it are tries at one goal, and are shown side by side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 impl TaskSettings {
@@ -171,6 +174,7 @@ impl Default for TaskSettings {
             effort: None,
             attached: None,
             depth: 0,
+            group: None,
         }
     }
 }

@@ -77,3 +77,14 @@ pub struct QuotaError {
     pub at: Timestamp,
     pub message: String,
 }
+
+/// What the runs that ended on one target within one hour have used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HourlyUse {
+    /// Its start.
+    pub hour: Timestamp,
+    pub target: String,
+    pub runs: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}

@@ -2,6 +2,7 @@
 //! committed. A query only looks, and is answered at once.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
@@ -9,19 +10,39 @@ use super::Refusal;
 use super::core::{LinkId, Submission, TaskAction, TaskSubmission, UsageQuery};
 use crate::config::Secret;
 use crate::domain::usage::AccountUsage;
-use crate::domain::{NodeStatus, Run, RunId, State, Task, TaskId};
+use crate::domain::{NodeStatus, Run, RunId, Scope, State, Task, TaskId, Token};
 use crate::store::edge::{Abridged, AccountId, Lookup, Upload};
 use crate::wire::Delivery;
 
 /// On whose word a command is carried out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Caller {
     /// The edge's own process, with its console.
     Console,
-    /// A client that has shown the API's token.
+    /// A client that has shown the API's own token.
     Api,
+    /// A client that has shown one of those that were added.
+    Token(Arc<Token>),
     /// A node, on a link that was welcomed.
     Node,
+}
+
+impl Caller {
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Token(token) => token.scope,
+            Self::Console | Self::Api | Self::Node => Scope::Full,
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Console => "the console",
+            Self::Api => "the API's own token",
+            Self::Token(token) => &token.name,
+            Self::Node => "a node",
+        }
+    }
 }
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -51,6 +72,19 @@ pub enum Command {
     },
     RemoveNode {
         alias: String,
+        reply: Reply<()>,
+    },
+    AddToken {
+        token: Token,
+        reply: Reply<()>,
+    },
+    RemoveToken {
+        name: String,
+        reply: Reply<Token>,
+    },
+    AdvanceReceiver {
+        id: String,
+        cursor: u64,
         reply: Reply<()>,
     },
     /// The reply is the accounts that the query names, each with the end of its probe if it has one.
@@ -108,6 +142,9 @@ impl Command {
             Self::Approve { .. } => "approve",
             Self::AddNode { .. } => "add node",
             Self::RemoveNode { .. } => "remove node",
+            Self::AddToken { .. } => "add token",
+            Self::RemoveToken { .. } => "remove token",
+            Self::AdvanceReceiver { .. } => "advance receiver",
             Self::Probe { .. } => "probe",
             Self::CompareFolder { .. } => "compare folder",
             Self::ResolveTarget { .. } => "resolve target",
@@ -151,10 +188,13 @@ impl Command {
             Self::Approve { reply, .. } | Self::CompareFolder { reply, .. } => answer(reply, Err(refusal)),
             Self::AddNode { reply, .. }
             | Self::RemoveNode { reply, .. }
+            | Self::AddToken { reply, .. }
+            | Self::AdvanceReceiver { reply, .. }
             | Self::Upload { reply, .. }
             | Self::Deliver { reply, .. } => answer(reply, Err(refusal)),
             Self::SubmitTask { reply, .. } => answer(reply, Err(refusal)),
             Self::ActOnTask { reply, .. } => answer(reply, Err(refusal)),
+            Self::RemoveToken { reply, .. } => answer(reply, Err(refusal)),
             Self::Probe { reply, .. } => answer(reply, Err(refusal)),
             Self::ResolveTarget { reply, .. } => answer(reply, Err(refusal)),
         }
@@ -183,6 +223,14 @@ pub enum Query {
     Tasks {
         ids: Vec<TaskId>,
         reply: Reply<Vec<Option<Task>>>,
+    },
+    /// Those that are open, each as its run and the number of its event.
+    Approvals {
+        reply: Reply<Vec<(RunId, u64)>>,
+    },
+    ReceiverCursor {
+        id: String,
+        reply: Reply<Option<u64>>,
     },
     Nodes {
         reply: Reply<Vec<NodeStatus>>,

@@ -13,7 +13,7 @@ use tracing::{debug, error, info, warn};
 
 use super::Refusal;
 use super::command::{Accepted, Caller, Command, HeldReply, NodeAnswer, Query, Stats, answer};
-use super::core::{Core, Effects, LinkId, Question, Submission};
+use super::core::{Core, Effects, LinkId, Question, Submission, Tokens};
 use super::live::LiveRuns;
 use crate::config::EdgeConfig;
 use crate::domain::{Body, Event, RunId};
@@ -52,6 +52,8 @@ pub struct Channels {
     pub live_runs: LiveRuns,
     /// The number of the feed's newest change.
     pub last_change: watch::Receiver<u64>,
+    /// Those that are stored.
+    pub tokens: watch::Receiver<Tokens>,
     /// Why the store could not be used, until a commit has succeeded again.
     pub store_failure: watch::Receiver<Option<String>>,
 }
@@ -67,6 +69,7 @@ pub struct Driver {
     prune_at: Instant,
     live_runs: LiveRuns,
     last_change: watch::Sender<u64>,
+    tokens: watch::Sender<Tokens>,
     store_failure: watch::Sender<Option<String>>,
     queries: mpsc::Receiver<Query>,
     /// Last, so that whoever sees it closed finds the store closed too.
@@ -87,6 +90,7 @@ impl Driver {
             last_change: watch::Sender::new(snapshot.last_change),
             live_runs: LiveRuns::new(&snapshot),
             core: Core::restore(now, &config, snapshot),
+            tokens: watch::Sender::default(),
             prune_at: now.mono,
             links: BTreeMap::new(),
             waiters: BTreeMap::new(),
@@ -98,7 +102,9 @@ impl Driver {
             queries,
             messages,
         };
+        driver.publish_tokens();
         let channels = Channels {
+            tokens: driver.tokens.subscribe(),
             mailbox,
             queries: ask,
             live_runs: driver.live_runs.clone(),
@@ -201,7 +207,7 @@ impl Driver {
             Message::Frame(link, frame) => self.core.frame(now, link, frame),
             Message::Disconnected(link) => self.core.disconnected(now, link),
             Message::Command(caller, command) => {
-                debug!(?caller, "{}", command.name());
+                debug!(caller = caller.name(), "{}", command.name());
                 return self.carry_out(now, command, found);
             }
         }
@@ -222,6 +228,12 @@ impl Driver {
             }
             Command::AddNode { alias, token, reply } => Box::new((reply, core.add_node(now, &alias, &token))),
             Command::RemoveNode { alias, reply } => Box::new((reply, core.remove_node(now, &alias))),
+            Command::AddToken { token, reply } => Box::new((reply, core.add_token(token))),
+            Command::RemoveToken { name, reply } => Box::new((reply, core.remove_token(&name))),
+            Command::AdvanceReceiver { id, cursor, reply } => {
+                core.advance_receiver(id, cursor);
+                Box::new((reply, Ok(())))
+            }
             Command::CompareFolder { conversation, cwd, reply } => {
                 let asked = core.compare_folder(&conversation, found.conversations.get(&conversation), cwd);
                 Box::new((reply, Ok(asked.map(|question| self.await_answer(question)))))
@@ -281,6 +293,8 @@ impl Driver {
             Query::Tasks { ids, reply } => {
                 answer(reply, Ok(ids.into_iter().map(|id| core.view_task(now, id)).collect()));
             }
+            Query::Approvals { reply } => answer(reply, Ok(core.open_approvals())),
+            Query::ReceiverCursor { id, reply } => answer(reply, Ok(core.receiver_cursor(&id))),
             Query::Nodes { reply } => answer(reply, Ok(core.nodes(now))),
             Query::Usage { accounts, reply } => {
                 answer(reply, Ok(accounts.iter().filter_map(|id| core.usage(now, id)).collect()));
@@ -344,6 +358,10 @@ impl Driver {
                     self.last_change.send_replace(change.seq);
                     continue;
                 }
+                Write::Token(_) | Write::RemoveToken(_) => {
+                    self.publish_tokens();
+                    continue;
+                }
                 _ => continue,
             };
             self.stats.events += 1;
@@ -352,6 +370,10 @@ impl Driver {
             events.long_text = long_text;
         }
         by_run.into_iter().for_each(|(id, events)| self.live_runs.publish(&id, events));
+    }
+
+    fn publish_tokens(&self) {
+        self.tokens.send_replace(self.core.api_tokens().clone());
     }
 
     /// The core is ahead of the store, so the edge starts again from the store, as after a crash.
@@ -374,6 +396,7 @@ impl Driver {
         self.last_change.send_replace(snapshot.last_change);
         self.live_runs.reset(&snapshot);
         self.core = Core::restore(self.host.clock.now(), &self.config, snapshot);
+        self.publish_tokens();
         self.pause(None).await;
     }
 
@@ -388,6 +411,7 @@ impl Driver {
                 Some(query) = self.queries.recv() => match (query, unreadable) {
                     (Query::Runs { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
                     (Query::Tasks { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
+                    (Query::Approvals { reply }, Some(error)) => answer(reply, Err(error.into())),
                     (query, _) => self.serve(query),
                 },
                 Some(message) = self.messages.recv(), if unreadable.is_some() => {

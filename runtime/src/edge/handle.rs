@@ -36,7 +36,7 @@ pub struct Submitted {
 
 /// Its futures are safe to drop, though what they asked for may then still happen.
 #[derive(Clone)]
-pub struct Edge(Arc<Shared>, Caller);
+pub struct Edge(pub(super) Arc<Shared>, pub(super) Caller);
 
 pub(super) struct Shared {
     pub host: Host,
@@ -104,6 +104,7 @@ impl Edge {
 
     /// Returns once the run is stored. Its `target` is then the full name, and `node` is set if it was dispatched.
     pub async fn submit(&self, request: Request, key: Option<String>) -> Result<Submitted, Refusal> {
+        let (request, key) = (self.confine(request), key.map(|key| self.own_key(key)));
         let submit = async |request, is_same_folder| {
             let submission =
                 Box::new(Submission { id: self.new_id(), request, key: key.clone(), is_same_folder });
@@ -138,9 +139,10 @@ impl Edge {
     /// without a long text.
     pub(crate) async fn latest_run_of(
         &self,
-        mut request: Request,
+        request: Request,
         look_back: Duration,
     ) -> Result<Option<Run>, Refusal> {
+        let mut request = self.confine(request);
         request.target = self.full_target_name(request.target, request.node.clone()).await?;
         let since = self.0.host.clock.wall().checked_sub(look_back).unwrap_or(jiff::Timestamp::MIN);
         let Some(id) = self.0.history.latest_run_of(request, since).await? else { return Ok(None) };
@@ -156,7 +158,8 @@ impl Edge {
     }
 
     pub(crate) async fn request(&self, id: &RunId) -> Result<Request, Refusal> {
-        self.0.history.request(id).await?.ok_or_else(|| Refusal::no_run(id))
+        let request = self.0.history.request(id).await?;
+        request.filter(|request| self.may_see(request)).ok_or_else(|| Refusal::no_run(id))
     }
 
     /// What a short id stands for. Any other is given back as it is.
@@ -182,6 +185,7 @@ impl Edge {
     }
 
     pub async fn run(&self, id: &RunId) -> Result<Abridged<Run>, Refusal> {
+        self.check_may_see(id).await?;
         let open = match self.0.driver.live_runs.follow(id)? {
             Some(_) => {
                 self.query(|reply| Query::Runs { ids: vec![id.clone()], reply }).await?.pop().flatten()
@@ -220,6 +224,7 @@ impl Edge {
 
     /// The run's events after the one numbered `after`.
     pub async fn events(&self, id: &RunId, after: u64) -> Result<Events, Refusal> {
+        self.check_may_see(id).await?;
         Events::new(id.clone(), after, self.0.driver.live_runs.clone(), self.0.history.clone()).await
     }
 
@@ -232,6 +237,15 @@ impl Edge {
     /// The feed after a cursor; from its oldest change for 0; from now on for `None`.
     pub async fn changes(&self, after: Option<u64>) -> Result<Changes, Refusal> {
         Changes::new(after, self.0.driver.last_change.clone(), self.0.history.clone()).await
+    }
+
+    /// The feed from where a receiver of notices has got to.
+    pub async fn changes_for_receiver(&self, id: &str) -> Result<Changes, Refusal> {
+        self.changes(self.query(|reply| Query::ReceiverCursor { id: id.to_owned(), reply }).await?).await
+    }
+
+    pub async fn advance_receiver(&self, id: &str, cursor: u64) -> Result<(), Refusal> {
+        self.command(|reply| Command::AdvanceReceiver { id: id.to_owned(), cursor, reply }).await
     }
 
     /// Returns once the cancel is stored; the run ends when its node has stopped it.
@@ -306,7 +320,7 @@ impl Edge {
     ) -> impl Future<Output = Result<T, Refusal>> + use<T, F> {
         let (reply, result) = oneshot::channel();
         // A command that cannot be sent is dropped with its reply.
-        self.0.driver.mailbox.send(Message::Command(self.1, command(reply))).await.ok();
+        self.0.driver.mailbox.send(Message::Command(self.1.clone(), command(reply))).await.ok();
         async { result.await.map_err(|_| Refusal::stopping())? }
     }
 

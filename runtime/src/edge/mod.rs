@@ -8,11 +8,13 @@ mod driver;
 mod handle;
 mod listener;
 mod live;
+mod overview;
 mod readers;
 mod refusal;
 mod tasks;
+mod tokens;
 
-pub use self::core::{TaskAction, UsageQuery};
+pub use self::core::{Probe, TaskAction, UsageQuery};
 pub use crate::store::edge::{Abridged, ConversationsQuery, RunsQuery, TasksQuery, TextSpan};
 pub use command::{Caller, Stats};
 pub use handle::{Edge, Submitted};

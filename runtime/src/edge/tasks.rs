@@ -40,7 +40,21 @@ impl Edge {
     /// Newest first, and [brief](Task::brief).
     pub async fn tasks(&self, query: TasksQuery) -> Result<Vec<Task>, Refusal> {
         let limit = query.limit.min(RUNS_PAGE_MAX);
-        let mut tasks = self.history().tasks(TasksQuery { limit, ..query }).await?;
+        self.with_waits(self.history().tasks(TasksQuery { limit, ..query }).await?).await
+    }
+
+    /// Oldest first, and brief.
+    pub async fn tasks_of_group(&self, group: &str) -> Result<Vec<Task>, Refusal> {
+        self.with_waits(self.history().tasks_of_group(group).await?).await
+    }
+
+    /// Newest first, and brief.
+    pub async fn newest_task_by_repository(&self, limit: usize) -> Result<Vec<Task>, Refusal> {
+        Ok(self.history().newest_task_by_repository(limit).await?)
+    }
+
+    /// Only the core knows what an open task waits for.
+    async fn with_waits(&self, mut tasks: Vec<Task>) -> Result<Vec<Task>, Refusal> {
         let open: Vec<_> = tasks.iter_mut().filter(|task| task.state.is_open()).collect();
         let views = self.open_tasks(open.iter().map(|task| task.id).collect()).await?;
         for (task, view) in open.into_iter().zip(views) {

@@ -103,8 +103,12 @@ impl Request<'_> {
         self
     }
 
-    pub fn bytes(mut self, body: Bytes) -> Self {
-        self.head = self.head.header(CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+    pub fn bytes(self, body: Bytes) -> Self {
+        self.body("application/octet-stream", body)
+    }
+
+    pub fn body(mut self, content_type: &'static str, body: Bytes) -> Self {
+        self.head = self.head.header(CONTENT_TYPE, HeaderValue::from_static(content_type));
         self.body = Ok(body);
         self
     }

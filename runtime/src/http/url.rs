@@ -11,13 +11,14 @@ pub struct BadUrl(&'static str);
 #[derive(Clone)]
 pub struct BaseUrl {
     /// As the URL has it, for the `Host` header.
-    pub(super) authority: String,
+    pub authority: String,
     /// `host:port`.
     pub address: String,
     /// The name that the server's certificate must have. Absent: no TLS.
     pub(super) tls_name: Option<String>,
     /// With no `/` at its end.
     pub path: String,
+    ends_in_slash: bool,
     /// Such as Azure's `api-version=…`.
     query: Option<String>,
 }
@@ -26,6 +27,11 @@ impl BaseUrl {
     pub fn has_parameter(&self, name: &str) -> bool {
         let mut pairs = self.query.iter().flat_map(|query| query.split('&'));
         pairs.any(|pair| pair.split('=').next() == Some(name))
+    }
+
+    /// The `path` of a request for this very URL.
+    pub fn own_path(&self) -> &'static str {
+        if self.ends_in_slash { "/" } else { "" }
     }
 
     /// The path and query of a request for `path`, which may have a query of its own.
@@ -62,6 +68,7 @@ impl std::str::FromStr for BaseUrl {
             address: format!("{host}:{port}"),
             tls_name: secure.then(|| host.trim_matches(['[', ']']).to_owned()),
             path: url.path().trim_end_matches('/').to_owned(),
+            ends_in_slash: url.path().ends_with('/'),
             query: url.query().map(str::to_owned),
         })
     }

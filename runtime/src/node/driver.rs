@@ -252,6 +252,7 @@ impl Driver {
                     targets: adapters.targets(),
                     workspace: adapters.workspace(),
                     approval_timeout: setup.approval_timeout,
+                    task_approval_timeout: setup.task_approval_timeout,
                 };
                 self.core.step(now, ready);
                 info!("registered with the edge as {alias}");

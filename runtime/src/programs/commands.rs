@@ -64,8 +64,22 @@ impl Commands<'_> {
 
     pub async fn status(&self, target: Option<String>, node: Option<String>, refresh: bool) -> Ending {
         let usage = self.client.usage(target.as_deref(), node.as_deref(), refresh);
-        self.print(&self.waiting("the quota", usage).await?, |reply, paint| {
-            quota::table(&reply.usage, self.now(), &jiff::tz::TimeZone::system(), paint)
+        let usage = self.waiting("the quota", usage).await?;
+        // An edge of the first release has no such route.
+        let receivers = self.client.receivers().await.map(|reply| reply.body.receivers).unwrap_or_default();
+        let failing = Vec::from_iter(receivers.iter().filter(|receiver| receiver.error.is_some()));
+        if self.json && !receivers.is_empty() {
+            let mut json = usage.json();
+            json["receivers"] = serde_json::json!(receivers);
+            self.program.printer.out(text::json(&json));
+            return Ok(());
+        }
+        self.print(&usage, |reply, paint| {
+            let table = quota::table(&reply.usage, self.now(), &jiff::tz::TimeZone::system(), paint);
+            let lines = failing
+                .iter()
+                .map(|receiver| format!("\nNotices to {}", self.receiver_line(receiver, paint)));
+            std::iter::once(table).chain(lines).collect()
         })
     }
 

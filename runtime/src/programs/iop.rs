@@ -10,10 +10,11 @@ use super::commands::Commands;
 use super::runs::run_id;
 use super::tasks::task_id;
 use super::{
-    Ending, Format, Program, Stop, config_files, doctor, mcp, run, runs, service, systemd, tasks, up,
+    Ending, Format, Program, Stop, config_files, doctor, mcp, open, run, runs, service, systemd, tasks, up,
 };
 use crate::client::Client;
-use crate::domain::{RunId, TaskId};
+use crate::domain::bodies::NewToken;
+use crate::domain::{RunId, Scope, TaskId};
 
 const AFTER_HELP: &str = "\
 Start with `iop task \"add a test\"` in a git repository, which also starts iop in the background.
@@ -42,6 +43,8 @@ enum Command {
     /// Have systemd keep iop running
     #[command(subcommand)]
     Service(systemd::Action),
+    /// Open the dashboard in a browser, signed in
+    Open(open::Arguments),
     /// Hand over work on this repository, and get back a checked change
     Task(tasks::start::Arguments),
     /// List the tasks that are not applied or dropped, first those that need you
@@ -141,6 +144,31 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// List the tokens of browsers and programs
+    Tokens(Format),
+    /// Print a new token for the API
+    AddToken {
+        /// Your name for what will use it, such as editor
+        name: String,
+        #[arg(long, value_enum, default_value_t)]
+        scope: Scope,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a token useless, and end its streams
+    RemoveToken {
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List where notices go, and how they fare
+    Notify {
+        /// Send each receiver a notice
+        #[arg(long)]
+        test: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Serve MCP on stdin and stdout, so that an agent can ask other models and hand over tasks
     Mcp,
     /// Examine the agents installed here, without a model request
@@ -214,6 +242,11 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         Command::Status { target, node, refresh, format } => with(format).status(target, node, refresh).await,
         Command::AddNode { alias, listen, format } => with(format).add_node(&alias, listen).await,
         Command::RemoveNode { alias, format } => with(format).remove_node(&alias).await,
+        Command::Open(arguments) => with(Format::default()).open(arguments).await,
+        Command::Tokens(format) => with(format).tokens().await,
+        Command::AddToken { name, scope, format } => with(format).add_token(NewToken { name, scope }).await,
+        Command::RemoveToken { name, format } => with(format).remove_token(&name).await,
+        Command::Notify { test, format } => with(format).notify(test).await,
         Command::Mcp => mcp::serve(with(Format::default())).await,
         Command::Doctor(format) => doctor::doctor(program, format.json).await,
         Command::Check { file } => config_files::check(program, &file),

@@ -1,7 +1,6 @@
 //! An edge with its API and console, as `iop-edge` and `iop up` both run it.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -76,7 +75,7 @@ impl Server {
                 config.api.listen
             ))
         })?;
-        let url = format!("http://{}", dial_address(listener.address()));
+        let url = format!("http://{}", api::dial_address(listener.address()));
         tracing::info!(
             "listening for nodes on {} (edge_certificate: {})",
             edge.address(),
@@ -93,7 +92,7 @@ impl Server {
             edge.clone(),
             listener,
             token.clone(),
-            config.api.origins.clone(),
+            config.clone(),
             shutdown.clone(),
         ));
         Ok(Self { edge, url, token, api, shutdown })
@@ -148,16 +147,4 @@ fn api_token(host: &Host, config: &EdgeConfig) -> Result<Secret, Stop> {
     };
     tracing::info!("the API's token is in {}", path.display());
     Ok(Secret(token))
-}
-
-/// An address that listens everywhere is dialled on loopback.
-pub(super) fn dial_address(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

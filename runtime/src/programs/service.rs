@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
+use super::edge_settings::Settings;
 use super::{Ending, Program, Stop};
 use crate::client::{Client, LocalEdge};
 use crate::config;
@@ -45,16 +46,9 @@ pub fn save_address(host: &Host, address: &str) -> io::Result<()> {
     host.files.write_durably(&folder.join("listen"), &format!("{address}\n"))
 }
 
-/// The arguments with which `iop` is the service.
-pub fn arguments(config: Option<&Path>) -> Result<Vec<String>, Stop> {
-    let config = config.map(|path| super::absolute_folder(Some(path))).transpose()?;
-    let named = config.into_iter().flat_map(|path| ["--config".to_owned(), path]);
-    Ok(["up", "--service"].map(str::to_owned).into_iter().chain(named).collect())
-}
-
 /// Returns once its node is online. If several commands start one at once, they all get the one that won.
-pub async fn start(host: &Host, config: Option<&Path>) -> Result<LocalEdge, Stop> {
-    let (log, arguments) = (log_file()?, arguments(config)?);
+pub async fn start(host: &Host, settings: &Settings) -> Result<LocalEdge, Stop> {
+    let (log, arguments) = (log_file()?, settings.service_arguments()?);
     let spawn = || {
         host.files.create_folder(log.parent().unwrap_or(&log))?;
         if fs::metadata(&log).is_ok_and(|log| log.len() > LOG_BYTES_MAX) {

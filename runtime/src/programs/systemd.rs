@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use etcetera::BaseStrategy;
 
-use super::{Ending, Program, Stop, service};
+use super::edge_settings::Settings;
+use super::{Ending, Program, Stop};
 use crate::client::LocalEdge;
 use crate::config::{self, EdgeAccess};
 use crate::display::text;
@@ -21,11 +22,10 @@ const VARIABLES: [&str; 5] = ["PATH", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "CLAUD
 pub enum Action {
     /// Have systemd start iop at login, with your present PATH, and again if it fails
     Install {
-        /// An edge.yaml to serve, as for `iop up`
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
+        #[command(flatten)]
+        settings: Settings,
         /// Make this machine a node of another, with the string from `iop add-node`
-        #[arg(long, value_name = "STRING", conflicts_with = "config")]
+        #[arg(long, value_name = "STRING", conflicts_with_all = ["config", "notify", "public_url"])]
         join: Option<String>,
     },
     /// Stop what `install` set up, and delete its units. Data stays
@@ -34,12 +34,12 @@ pub enum Action {
 
 pub fn act(program: &Program, action: Action) -> Ending {
     match action {
-        Action::Install { config, join } => install(program, config.as_deref(), join.as_deref()),
+        Action::Install { settings, join } => install(program, &settings, join.as_deref()),
         Action::Remove => remove(program),
     }
 }
 
-fn install(program: &Program, config: Option<&Path>, join: Option<&str>) -> Ending {
+fn install(program: &Program, settings: &Settings, join: Option<&str>) -> Ending {
     let name = if join.is_some() { NODE_UNIT } else { UNIT };
     let (files, path) = (&program.host.files, units_folder()?.join(name));
     if files.read(&path).is_ok_and(|unit| !unit.starts_with(MARK)) {
@@ -66,10 +66,8 @@ fn install(program: &Program, config: Option<&Path>, join: Option<&str>) -> Endi
             vec![node.display().to_string()]
         }
         None => {
-            if let Some(path) = config {
-                program.accept(config::File::read(path)?.edge()?);
-            }
-            [vec![iop.display().to_string()], service::arguments(config)?].concat()
+            settings.check(program)?;
+            [vec![iop.display().to_string()], settings.service_arguments()?].concat()
         }
     };
     write(&path, &unit(&command, join.map(|_| join_file()).transpose()?))?;

@@ -23,7 +23,7 @@ impl Commands<'_> {
     pub async fn find_or_start_edge(&self, view: &mut View) -> Result<(), Stop> {
         match self.reach_edge(view).await {
             Err(client::Error::Absent(_)) if !self.client.has_url() => {
-                view.during("iop to start", service::start(&self.program.host, None)).await?;
+                view.during("iop to start", service::start(&self.program.host, &Default::default())).await?;
                 view.note("iop was not up, so it now runs in the background; `iop down` stops it");
                 self.find_edge(view).await
             }

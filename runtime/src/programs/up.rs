@@ -8,8 +8,10 @@ use std::pin::pin;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::server::{Ports, Server, dial_address, print_banner};
+use super::edge_settings::Settings;
+use super::server::{Ports, Server, print_banner};
 use super::{Ending, Program, Signals, Stop, absolute_folder, logs, service};
+use crate::api::dial_address;
 use crate::client::LocalEdge;
 use crate::config::{self, Adapters, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, NodeSetup, Secret};
 use crate::display::{Form, View, targets, text};
@@ -33,9 +35,8 @@ enum Front {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An edge.yaml, such as `iop init` writes; its first node is this machine [default: the agents on PATH]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
     /// Read nothing from stdin, and serve until SIGTERM
     #[arg(long)]
     no_console: bool,
@@ -50,7 +51,7 @@ pub struct Arguments {
 pub async fn up(program: &Program, arguments: Arguments) -> Ending {
     let host = &program.host;
     if arguments.detach {
-        return detach(program, arguments.config.as_deref()).await;
+        return detach(program, &arguments.settings).await;
     }
     if arguments.service {
         // Out of reach of the terminal's signals. Under systemd it is so already, and this fails.
@@ -61,16 +62,17 @@ pub async fn up(program: &Program, arguments: Arguments) -> Ending {
         (_, true) => Front::Activity,
         _ => Front::Console,
     };
-    let (mut config, ports) = match &arguments.config {
+    let (mut config, ports) = match &arguments.settings.config {
         Some(path) => (program.accept(config::File::read(path)?.edge()?), Ports::AsConfigured),
         None => (unconfigured(host, arguments.service)?, Ports::OrAnyFree),
     };
+    arguments.settings.add_to(&mut config);
     if config.nodes.is_empty() {
         config.nodes.push(local_node(host, NodeSetup::default()));
     }
     let lock = match LocalEdge::lock(host) {
         Ok(lock) => Some(lock),
-        Err(error) if arguments.config.is_none() || arguments.service => {
+        Err(error) if arguments.settings.config.is_none() || arguments.service => {
             return Err(Stop::Failed(why_not_local(host, &error)));
         }
         Err(error) => {
@@ -91,7 +93,7 @@ pub async fn up(program: &Program, arguments: Arguments) -> Ending {
         workspace: node_folder(&config).join(&config.nodes[0].setup.workspace_root).display().to_string(),
         target: config.console.target.clone(),
         any_folder: config.nodes[0].setup.any_folder,
-        can_listen: arguments.config.is_none(),
+        can_listen: arguments.settings.config.is_none(),
         listens_on: None,
     };
     if local.can_listen
@@ -111,14 +113,12 @@ pub async fn up(program: &Program, arguments: Arguments) -> Ending {
     ending
 }
 
-async fn detach(program: &Program, config: Option<&Path>) -> Ending {
+async fn detach(program: &Program, settings: &Settings) -> Ending {
     let host = &program.host;
-    if let Some(path) = config {
-        program.accept(config::File::read(path)?.edge()?);
-    }
+    settings.check(program)?;
     LocalEdge::lock(host).map_err(|error| Stop::Failed(why_not_local(host, &error)))?;
     let mut view = View::new(&program.printer, Form::Progress);
-    let LocalEdge { pid, url, .. } = view.during("iop to start", service::start(host, config)).await?;
+    let LocalEdge { pid, url, .. } = view.during("iop to start", service::start(host, settings)).await?;
     view.clear();
     let log = service::log_file()?;
     let said = format!(

@@ -35,6 +35,7 @@ impl From<Request> for pb::Request {
             metadata: _,
             fail_fast: _,
             route_state: _,
+            asked_by: _,
         } = request;
         let history = history.into_iter().map(|Message { role, parts }| pb::Message {
             role: role.to_string(),
@@ -147,6 +148,7 @@ impl TryFrom<pb::Request> for Request {
             metadata: None,
             fail_fast: false,
             route_state: None,
+            asked_by: None,
         })
     }
 }

@@ -24,6 +24,7 @@ pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
         idle_timeout,
         max_idle,
         approval_timeout,
+        task_approval_timeout,
         keep_runs,
         any_folder,
     } = setup;
@@ -39,6 +40,8 @@ pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
         idle_timeout_ms: milliseconds(idle_timeout),
         max_idle,
         approval_timeout_ms: milliseconds(approval_timeout),
+        task_approval_timeout_ms: (task_approval_timeout != approval_timeout)
+            .then(|| milliseconds(task_approval_timeout)),
         keep_runs_ms: keep_runs.map(milliseconds),
         any_folder,
     }
@@ -53,6 +56,7 @@ pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
         idle_timeout_ms,
         max_idle,
         approval_timeout_ms,
+        task_approval_timeout_ms,
         keep_runs_ms,
         any_folder,
     } = welcome;
@@ -70,6 +74,7 @@ pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
         idle_timeout: duration(idle_timeout_ms),
         max_idle,
         approval_timeout: duration(approval_timeout_ms),
+        task_approval_timeout: duration(task_approval_timeout_ms.unwrap_or(approval_timeout_ms)),
         keep_runs: keep_runs_ms.map(Duration::from_millis),
         any_folder,
     };

@@ -67,7 +67,7 @@ fn from_edge() -> Vec<FromEdge> {
         ..Request::new("cli/claude", "hello")
     };
     vec![
-        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } },
+        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..released_setup() } },
         FromEdge::Refused { message: "no".into(), try_later: true },
         FromEdge::Dispatch(Dispatch {
             attempt: attempt(),
@@ -213,8 +213,7 @@ fn options_reserves_and_spent_tokens_keep_their_bytes() {
     let dispatch = Dispatch { attempt: attempt(), request: request.into(), resume: None, cancelled: false };
     let cli = CliProfile { reserve_percent: Some(20), ..CliProfile::agent("claude") };
     let adapters = Some(Adapters { mock: false, cli: vec![cli], provider: vec![] });
-    let welcome =
-        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..NodeSetup::default() } };
+    let welcome = FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..released_setup() } };
 
     let target = Target { name: "cli/a".into(), reserve_percent: Some(20), ..Target::default() };
     let ready = FromNode::Ready {
@@ -290,4 +289,9 @@ proptest! {
         from_edge().into_iter().for_each(|frame| check(frame, at, byte));
         from_node().into_iter().for_each(|frame| check(frame, at, byte));
     }
+}
+
+/// The first release had one time for all approvals.
+fn released_setup() -> NodeSetup {
+    NodeSetup { task_approval_timeout: NodeSetup::default().approval_timeout, ..NodeSetup::default() }
 }

@@ -8,7 +8,7 @@ use iop::limits::{ARTIFACT_PIECE_BYTES, STOP_GRACE};
 use super::evidence::{DELIVERY, Evidence, Moment, RunHistory};
 use super::{Finding, require};
 use crate::history::{Step, clip};
-use crate::plan::{PlannedRun, Profile, Quirk, Trouble, Verdict, Work};
+use crate::plan::{APPROVAL_TIMEOUT, Place, PlannedRun, Profile, Quirk, Trouble, Verdict, Work};
 
 pub fn an_answer_is_the_agents(_: &Evidence, run: &RunHistory) -> Finding {
     for (_, step) in &run.steps {
@@ -78,7 +78,11 @@ pub fn a_cancel_is_obeyed(evidence: &Evidence, run: &RunHistory) -> Finding {
 
 pub fn the_time_limit_holds(evidence: &Evidence, run: &RunHistory) -> Finding {
     let (Some((turn, _)), Some(attempt)) = (run.work(), run.attempts.last()) else { return Ok(()) };
-    let due = turn.began.at + run.request.time_limit() + STOP_GRACE;
+    // A task's clock stands still while it waits for an approval.
+    let approvals =
+        run.events.iter().filter(|(_, event)| matches!(event.body, Body::Approval { .. })).count();
+    let waited = run.task.map_or(Duration::ZERO, |_| APPROVAL_TIMEOUT * approvals as u32);
+    let due = turn.began.at + run.request.time_limit() + waited + STOP_GRACE;
     require!(TimeLimits, turn.over.at <= due, "ran on past its time limit");
     let due = evidence.deadline(attempt.node, run.ended().at, STOP_GRACE + DELIVERY);
     require!(TimeLimits, turn.over.at <= due, "ran on after the edge had ended it, with its node in reach");
@@ -126,8 +130,20 @@ pub fn transfer_time(evidence: &Evidence, run: &RunHistory) -> Duration {
     let ahead = if size(run) > 0 || run.task.is_some() {
         sizes().sum()
     } else {
-        sizes().sum::<usize>().min(BYTES_A_TICK)
+        let sent_fast = evidence.runs.iter().filter(|run| set_the_window(evidence, run)).map(size);
+        sizes().sum::<usize>().min(BYTES_A_TICK).max(sent_fast.sum())
     };
     let throttled = rates.map(|rate| Duration::from_secs_f64(ahead as f64 / rate)).max().unwrap_or_default();
     evidence.plan.tick * (sizes().max().unwrap_or(0) / BYTES_A_TICK) as u32 + throttled
+}
+
+/// A link keeps as much under way as it carried in the last second. If it slows just then, that goes first.
+fn set_the_window(evidence: &Evidence, run: &RunHistory) -> bool {
+    let mut throttles =
+        evidence.windows.iter().filter(|window| matches!(window.trouble, Trouble::Throttle(_)));
+    throttles.any(|window| {
+        let is_there =
+            run.attempts.iter().any(|it| Place::Node(it.node) == window.place && it.stored < window.began);
+        is_there && window.began.at <= run.ended().at + Duration::from_secs(1)
+    })
 }

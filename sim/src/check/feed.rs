@@ -56,7 +56,9 @@ pub fn tells_what_each_commit_did(evidence: &Evidence) -> Finding {
                                 (*state != ApprovalState::Open).then_some(*state == ApprovalState::Allowed);
                             Some((numbers.get(run).copied(), Told::Approval { allowed }))
                         }
-                        News::Task { .. } | News::Node { .. } | News::Quota { .. } => None,
+                        News::Task { .. } | News::Node { .. } | News::Quota { .. } | News::Wait { .. } => {
+                            None
+                        }
                     });
                 }
                 told.sort();
@@ -84,9 +86,10 @@ pub fn tells_of_nodes(evidence: &Evidence) -> Finding {
         let before = states.insert(node, *state);
         let follows = match state {
             Added => matches!(before, None | Some(Removed)),
-            Online => matches!(before, Some(Added | Offline)),
+            Online => matches!(before, Some(Added | Offline | Lost)),
             Offline => before == Some(Online),
-            Removed => matches!(before, Some(Added | Online | Offline)),
+            Lost => before == Some(Offline),
+            Removed => matches!(before, Some(Added | Online | Offline | Lost)),
         };
         require!(Feed, follows, "change {} says that {node} is {state:?}, after {before:?}", change.seq);
         // The edge made its list at some moment between the request and the reply.

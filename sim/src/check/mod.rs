@@ -11,6 +11,7 @@ mod evidence;
 mod feed;
 mod fleet;
 mod health;
+mod notices;
 mod records;
 mod restores;
 mod tasks;
@@ -52,6 +53,7 @@ pub enum Promise {
     CarriesOn,
     CallIsAlone,
     AnswerFits,
+    Notices,
 }
 
 impl fmt::Display for Promise {
@@ -84,6 +86,7 @@ impl fmt::Display for Promise {
             Self::CarriesOn => "a task carries on",
             Self::CallIsAlone => "a call is alone",
             Self::AnswerFits => "an answer fits",
+            Self::Notices => "a notice arrives",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -205,6 +208,8 @@ const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
     feed::tells_what_each_commit_did,
     feed::tells_of_nodes,
     feed::readers_get_each_change_once,
+    notices::each_reaches_the_receiver,
+    notices::each_tells_of_one_stored_change,
     tasks::records::the_feed_tells_only_of_what_is_stored,
     tasks::work::git_is_used_rightly,
     tasks::order::a_checkout_has_one_user,

@@ -47,9 +47,10 @@ impl Clients {
         }
     }
 
-    /// Whether every reader of the feed has got as far as this change.
+    /// Whether every reader of the feed is at this change, or lacks none. One that is past it has its
+    /// cursor from before a restore, and has yet to find that out.
     pub fn have_read(&self, seq: u64) -> bool {
-        self.feed_cursors.iter().all(|cursor| cursor.get() >= seq)
+        self.feed_cursors.iter().all(|cursor| [seq, u64::MAX].contains(&cursor.get()))
     }
 
     async fn changes(&self, cursor: Option<u64>) -> Result<sse::Stream, Failed> {

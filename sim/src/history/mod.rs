@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use iop::domain::{Body, Change, Event, Failure, NodeStatus, Run, RunId};
+use iop::domain::{
+    ApprovalState, Body, Change, Event, Failure, News, NodeState, NodeStatus, Run, RunId, TaskState,
+};
 use iop_fake_clis::{Record, Request};
 use ring::digest::{Context, SHA256};
 
@@ -65,6 +67,9 @@ pub enum Fact {
     FeedPruned(u64),
     ConversationPruned(String),
     FeedReader(usize, FeedStep),
+    Notified(Notice),
+    /// The receiver now gets its time to take the notices of all that has happened.
+    NoticesDue,
     /// The answer to a status probe: how many accounts had a reading, of how many.
     Probed {
         read: usize,
@@ -86,11 +91,31 @@ pub enum Fact {
     },
 }
 
+/// Whether the owner is to be told of a change.
+pub fn needs_notice(change: &Change) -> bool {
+    use TaskState::*;
+    matches!(
+        change.news,
+        News::Approval { state: ApprovalState::Open, .. }
+            | News::Task { state: Ready | Unchanged | Failed | Cancelled, .. }
+            | News::Node { state: NodeState::Lost, .. }
+            | News::Wait { .. }
+    )
+}
+
 #[derive(Debug)]
 pub enum Death {
     Killed(Seam),
     Stopped,
     Failed(String),
+}
+
+/// One try of the edge's to tell its receiver.
+#[derive(Debug)]
+pub struct Notice {
+    pub id: String,
+    pub change: Change,
+    pub is_taken: bool,
 }
 
 /// What a reader of the feed did and saw.
@@ -267,6 +292,13 @@ impl History {
         }
     }
 
+    /// Whether the receiver has taken the notice of this change.
+    pub fn has_notified(&self, of: &Change) -> bool {
+        let is_it =
+            |entry: &Entry| matches!(&entry.fact, Fact::Notified(it) if it.is_taken && it.change == *of);
+        lock(&self.0).entries.iter().rev().any(is_it)
+    }
+
     pub fn finish(&self) -> Trace {
         std::mem::take(&mut lock(&self.0))
     }
@@ -329,6 +361,11 @@ impl fmt::Display for Entry {
             Fact::FeedPruned(last) => ("feed".to_owned(), format!("edge deletes up to {last}")),
             Fact::ConversationPruned(name) => (Place::Edge.to_string(), format!("deletes {name}")),
             Fact::FeedReader(reader, step) => ("feed".to_owned(), format!("reader {reader}: {step:?}")),
+            Fact::Notified(Notice { change, is_taken, .. }) => {
+                let verb = if *is_taken { "takes" } else { "fails" };
+                ("receiver".to_owned(), format!("{verb} the notice of change {}", change.seq))
+            }
+            Fact::NoticesDue => ("receiver".to_owned(), "should catch up".to_owned()),
             Fact::Probed { read, accounts } => {
                 ("clients".to_owned(), format!("{read} of {accounts} quotas read"))
             }

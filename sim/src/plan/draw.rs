@@ -20,7 +20,7 @@ const NIGHT_EVERY: u64 = 40;
 impl Plan {
     pub fn from_seed(seed: u64) -> Self {
         if seed % NIGHT_EVERY == NIGHT_EVERY - 1 {
-            return draw_night::plan(seed);
+            return Self { receiver: receiver(seed), ..draw_night::plan(seed) };
         }
         let dice = &mut Dice::new(seed, "plan");
         let span = dice.millis(3_000..=25_000);
@@ -34,6 +34,7 @@ impl Plan {
             probes: (0..dice.count(0..=2)).map(|_| moment(dice, span)).collect(),
             keep_runs: dice.chance(0.12).then(|| dice.millis(500..=8000)),
             feed_readers: (0..dice.count(0..=2)).map(|_| feed_reader(dice, span)).collect(),
+            receiver: receiver(seed),
             tasks: Vec::new(),
             faults: Vec::new(),
             is_night: false,
@@ -56,6 +57,10 @@ impl Plan {
         }
         plan
     }
+}
+
+fn receiver(seed: u64) -> Option<f64> {
+    Dice::new(seed, "receiver").pick(&[None, None, None, Some(0.0), Some(0.5), Some(1.0)])
 }
 
 fn moment(dice: &mut Dice, span: Duration) -> Duration {

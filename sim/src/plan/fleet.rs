@@ -277,6 +277,7 @@ impl Node {
             idle_timeout: self.idle_timeout,
             max_idle: self.max_idle,
             approval_timeout: APPROVAL_TIMEOUT,
+            task_approval_timeout: APPROVAL_TIMEOUT,
             ..NodeSetup::default()
         }
     }

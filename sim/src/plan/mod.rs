@@ -37,6 +37,8 @@ pub struct Plan {
     pub probes: Vec<Duration>,
     /// Clients of the feed. A `cursor` of 0 is its oldest change, and that of [`Reader::NOW`] its end.
     pub feed_readers: Vec<Reader>,
+    /// A webhook gets the edge's notices. Until the plan is calm, it fails this share of the tries.
+    pub receiver: Option<f64>,
     pub faults: Vec<Fault>,
     /// Every task can be done, and only quotas, machines and the edge fail.
     pub is_night: bool,
@@ -56,6 +58,7 @@ impl Plan {
             tasks: Vec::new(),
             probes: Vec::new(),
             feed_readers: vec![Reader::default()],
+            receiver: None,
             faults: Vec::new(),
             is_night: false,
         }

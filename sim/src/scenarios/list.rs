@@ -317,6 +317,25 @@ scenarios! {
         scenario.at(5.0, Once, Paced(seconds(0.1))).completes();
     }
 
+    fn a_link_that_slows_just_after_a_burst_holds_up_a_small_run_by_no_more_than_that(scenario) {
+        scenario.node([Once]);
+        scenario.at(2.0, Once, Quick).meets(Quirk::Huge(300_000)).completes();
+        scenario.during(2.8..60.0, Node(0), Throttle(20_000));
+        scenario.at(2.8, Once, Quick).meets(Quirk::Huge(900_000)).completes();
+        scenario.at(3.2, Once, Quick).completes();
+    }
+
+    fn the_owner_hears_of_a_long_wait_and_a_lost_node_through_a_crash_and_a_dead_receiver(scenario) {
+        scenario.node([CLAUDE]);
+        scenario.node([Mock]);
+        scenario.during(1.0..700.0, Node(0), SpentQuota(CLAUDE));
+        scenario.at(2.0, CLAUDE, Quick).with(|planned| planned.wait = Some(seconds(900.0))).completes();
+        scenario.during(3.0..3.0, Edge, Crash(Seam::Anywhere));
+        scenario.during(20.0..400.0, Node(1), Partition);
+        scenario.plan.receiver = Some(1.0);
+        scenario.expected.push(super::Expected::NoticesTaken(2));
+    }
+
     fn a_pause_of_the_node_does_not_end_a_turn(scenario) {
         scenario.node([Pipes]);
         scenario.at(4.0, Pipes, Paced(seconds(0.5))).completes();

@@ -67,6 +67,7 @@ enum Expected {
     RunsOn(usize, usize),
     RunsItsCommand(usize, bool),
     Path(&'static str),
+    NoticesTaken(usize),
     Task(usize, OfTask),
 }
 
@@ -171,6 +172,10 @@ impl Expected {
                 steps(planned).any(|step| matches!(*step, Step::Tool { allowed } if allowed == runs))
             }
             Self::Task(planned, ref expected) => expected.is_met(trace, planned),
+            Self::NoticesTaken(count) => {
+                facts().filter(|fact| matches!(fact, Fact::Notified(notice) if notice.is_taken)).count()
+                    == count
+            }
             Self::Path(name) => {
                 facts().any(|fact| matches!(fact, Fact::Logged { path: Some(path), .. } if path == name))
             }

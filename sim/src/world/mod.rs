@@ -11,6 +11,7 @@ mod network;
 mod process;
 mod program_files;
 mod programs;
+mod receiver;
 mod shell;
 mod socket;
 mod store;
@@ -45,6 +46,8 @@ const AFTERMATH: Duration = Duration::from_secs(4);
 const STEP_TIME_MAX: Duration = Duration::from_secs(30);
 /// For a node to try a broken profile again, after pauses that have grown while it was broken.
 const RETRY_TIME_MAX: Duration = Duration::from_secs(180);
+/// For a try at a notice to be given up, and for the longest back-off after it.
+const NOTICE_TIME_MAX: Duration = Duration::from_secs(330);
 /// How long after it has exited by itself a program is started again, as a service manager would.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
@@ -200,6 +203,11 @@ impl World {
         self.send(async |clients| clients.await_fleet().await);
         self.run_until(RETRY_TIME_MAX, Self::is_idle);
         self.run_until(STEP_TIME_MAX, |world| world.clients.have_read(lock(&around.catalogue).last_change));
+        let last_notice = lock(&around.catalogue).last_notice.clone().filter(|_| plan.receiver.is_some());
+        history.record(Fact::NoticesDue);
+        self.run_until(NOTICE_TIME_MAX, |_| {
+            last_notice.as_ref().is_none_or(|change| history.has_notified(change))
+        });
 
         self.closing = true;
         self.nodes().for_each(SimHost::terminate);

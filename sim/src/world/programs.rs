@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use iop::config::{
-    ApiConfig, ConsoleConfig, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, NodeSetup, Secret,
+    ApiConfig, ConsoleConfig, EdgeAccess, EdgeConfig, NodeConfig, NodeEntry, NodeSetup, Receiver, Secret,
 };
 use iop::host::{Files, Host};
 use iop::node::Activity;
@@ -16,7 +16,7 @@ use super::git::FakeGit;
 use super::incarnation::Incarnation;
 use super::machine::Machine;
 use super::program_files::ProgramFiles;
-use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT};
+use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT, RECEIVER};
 use crate::history::{Death, Fact};
 use crate::plan::{Place, Trouble};
 
@@ -77,7 +77,11 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
         data_dir: DATA_DIR.into(),
         lost_after: plan.lost_after,
         keep_runs: plan.keep_runs,
-        api: ApiConfig { listen: API_LISTEN.to_owned(), token: None, origins: Vec::new() },
+        api: ApiConfig { listen: API_LISTEN.to_owned(), ..ApiConfig::default() },
+        notify: Vec::from_iter(
+            plan.receiver
+                .map(|_| Receiver::Webhook { url: Secret(format!("http://{RECEIVER}")), secret_env: None }),
+        ),
         console: ConsoleConfig { target: None, timeout_sec: 120 },
         nodes: nodes.collect(),
     };
@@ -90,7 +94,7 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
         edge.clone(),
         listener,
         Secret(API_TOKEN.to_owned()),
-        Vec::new(),
+        config,
         program.sigterm.clone(),
     )
     .await;

@@ -144,7 +144,7 @@ impl Listener for Port {
 impl Net for Incarnation {
     async fn connect(&self, address: &str) -> io::Result<Connection> {
         self.halt_if_over().await;
-        if let Some(connection) = self.call_model_api(address) {
+        if let Some(connection) = self.call_model_api(address).or_else(|| self.call_receiver(address)) {
             return Ok(connection);
         }
         let socket = TcpStream::connect(address).await?;

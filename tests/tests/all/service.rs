@@ -204,3 +204,19 @@ fn units_are_written_started_and_removed() {
     assert_contains(desk.iop(&["service", "install"]).failure(1), "did not write it");
     assert_eq!(desk.iop(&["service", "remove"]).success(), "No service is installed.\n");
 }
+
+#[test]
+fn open_starts_the_service_and_up_hands_it_a_topic_and_a_public_url() {
+    let desk = Desk::new();
+    let link = desk.iop(&["open", "--print"]).success();
+    assert!(link.starts_with(&format!("{}/#code=", desk.published()["url"].as_str().unwrap())), "{link}");
+    assert_contains(desk.iop(&["notify", "--test"]).failure(1), "there is no receiver");
+    desk.iop(&["down"]).success();
+
+    assert_contains(desk.iop(&["up", "--detach", "--notify", "topic"]).failure(2), "https://HOST/PATH");
+    let nobody = iop_tests::Port::reserve();
+    let topic = format!("http://{}/topic", nobody.address());
+    desk.iop(&["up", "--detach", "--notify", &topic, "--public-url", "https://desk.example/"]).success();
+    assert_contains(desk.iop(&["open", "--print"]).success(), "https://desk.example/#code=");
+    assert_contains(desk.iop(&["notify", "--test"]).stdout, "cannot connect");
+}

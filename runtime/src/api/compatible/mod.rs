@@ -19,7 +19,6 @@ pub use responses::Responses;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
@@ -75,7 +74,7 @@ pub fn error_shape(path: &str, headers: &HeaderMap) -> Option<fn(&ApiError) -> V
 }
 
 pub async fn answer<V: Vendor>(
-    State(api): State<Api>,
+    api: Api,
     headers: HeaderMap,
     JsonBody(body): JsonBody<V::Body>,
 ) -> Result<Response, ApiError> {

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
@@ -12,7 +11,7 @@ use crate::api::extract::Path;
 use crate::api::{Api, ApiError};
 use crate::domain::TargetName;
 
-pub async fn list(State(api): State<Api>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
+pub async fn list(api: Api, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
     let names = target_names(&api).await?;
     let data: Vec<_> = names.iter().map(|name| model(name, &headers)).collect();
     Ok(Json(if anthropic::is_client(&headers) {
@@ -22,11 +21,7 @@ pub async fn list(State(api): State<Api>, headers: HeaderMap) -> Result<Json<Val
     }))
 }
 
-pub async fn show(
-    State(api): State<Api>,
-    Path(asked): Path<String>,
-    headers: HeaderMap,
-) -> Result<Json<Value>, ApiError> {
+pub async fn show(api: Api, Path(asked): Path<String>, headers: HeaderMap) -> Result<Json<Value>, ApiError> {
     let names = target_names(&api).await?;
     let fits = |name: &&String| **name == asked || TargetName::model_of(name) == asked;
     match names.iter().filter(fits).collect::<Vec<_>>()[..] {

@@ -189,7 +189,7 @@ impl PendingReply {
             }
             (Body::Error(failure), _) => {
                 let retry = self.is_worth_repeating(&failure);
-                return Err(ApiError { retry, ..ApiError::of_failure(failure, self.api.clock.wall()) });
+                return Err(ApiError { retry, ..ApiError::of_failure(failure, self.api.host.clock.wall()) });
             }
             _ => {}
         }

@@ -1,7 +1,6 @@
 //! Counting a request's tokens. No model is asked, so it is an estimate.
 
 use axum::Json;
-use axum::extract::State;
 use serde_json::{Value, json};
 
 use super::{Anthropic, Responses, Vendor};
@@ -16,11 +15,11 @@ const MESSAGE_TOKENS: usize = 4;
 
 type Body<V> = JsonBody<<V as Vendor>::Body>;
 
-pub async fn count_message(State(api): State<Api>, body: Body<Anthropic>) -> Result<Json<Value>, ApiError> {
+pub async fn count_message(api: Api, body: Body<Anthropic>) -> Result<Json<Value>, ApiError> {
     Ok(Json(json!({"input_tokens": estimate::<Anthropic>(api, body).await?})))
 }
 
-pub async fn count_response(State(api): State<Api>, body: Body<Responses>) -> Result<Json<Value>, ApiError> {
+pub async fn count_response(api: Api, body: Body<Responses>) -> Result<Json<Value>, ApiError> {
     Ok(Json(
         json!({"object": "response.input_tokens", "input_tokens": estimate::<Responses>(api, body).await?}),
     ))

@@ -24,8 +24,17 @@ const PROBE_WAIT: Duration = PROBE_TIME_MAX.saturating_add(Duration::from_secs(5
 pub struct UsageQuery {
     pub target: Option<String>,
     pub node: Option<String>,
-    /// Probe even the accounts whose reading is under a minute old.
-    pub refresh: bool,
+    pub probe: Probe,
+}
+
+/// Which of the accounts are asked for their quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Probe {
+    None,
+    /// Those with no reading under a minute old.
+    #[default]
+    Stale,
+    All,
 }
 
 impl Core {
@@ -46,7 +55,8 @@ impl Core {
                     .and_then(|account| account.read_at)
                     .map(|at| now.wall.duration_since(at));
                 let is_fresh = age.is_some_and(|age| !age.is_negative() && age < FRESH);
-                (id, target.abilities.quota && node.is_online() && (query.refresh || !is_fresh))
+                let is_wanted = query.probe == Probe::All || query.probe == Probe::Stale && !is_fresh;
+                (id, target.abilities.quota && node.is_online() && is_wanted)
             })
             .collect();
         for (id, _) in named.iter().filter(|(_, probed)| *probed) {

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::health::Health;
+use super::requests::check_name;
 use super::run::attempt_id;
 use super::waking::Waking;
 use super::{Core, LinkId, Question, Timer};
@@ -137,6 +138,7 @@ impl Core {
             None | Some(NodeState::Removed) => self.announce_node(now, alias, NodeState::Added),
             Some(_) => self.announce_offline(now, alias),
         }
+        self.time_absence(now, alias);
     }
 
     fn announce_offline(&mut self, now: Now, alias: &str) {
@@ -145,11 +147,12 @@ impl Core {
         }
     }
 
-    fn announce_node(&mut self, now: Now, alias: &str, state: NodeState) {
+    pub(super) fn announce_node(&mut self, now: Now, alias: &str, state: NodeState) {
         let record = &mut self.nodes.get_mut(alias).expect("only a known node is announced").record;
         record.announced = Some(state);
         let record = record.clone();
         self.store_node_state(now, alias, record);
+        self.time_absence(now, alias);
     }
 
     /// Stores the record, and tells the feed the state that it has.
@@ -161,15 +164,7 @@ impl Core {
     }
 
     pub fn add_node(&mut self, now: Now, alias: &str, token: &Secret) -> Result<(), Refusal> {
-        let is_fit = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        if !alias.starts_with(char::is_alphanumeric)
-            || alias.chars().count() > 64
-            || !alias.chars().all(is_fit)
-        {
-            let rule =
-                "an alias is up to 64 letters, digits, `-`, `_` and `.`, and starts with a letter or digit";
-            return Err(RefusalKind::Invalid.because(rule).about("alias"));
-        }
+        check_name(alias, "an alias", "alias")?;
         if self.nodes.contains_key(alias) {
             let refusal = RefusalKind::Conflict.because(format!("there is a node {alias}"));
             return Err(refusal.advise("remove it, or choose another alias").about("alias"));
@@ -195,6 +190,7 @@ impl Core {
         self.timers.cancel(&Timer::Lost(alias.to_owned()));
         self.tokens.remove(&index);
         self.nodes.remove(alias);
+        self.time_absence(now, alias);
         self.accounts.remove(alias);
         self.probe_errors.retain(|account, _| account.node != alias);
         self.effects.writes.push(Write::RemoveNode(alias.to_owned()));

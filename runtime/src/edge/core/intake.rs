@@ -91,7 +91,7 @@ impl Core {
         let (Some(state), Some((alias, attempt))) = (run.progress.approvals.get_mut(approval), live) else {
             return Err(NotFound.because(format!("run {id} has no approval `{approval:.64}`")));
         };
-        if *state != Approval::Open {
+        if !matches!(state, Approval::Open { .. }) {
             debug!(path = "second answer refused", run = %id);
             let cause = format!("approval {approval} already has its answer, or has expired");
             return Err(Conflict.because(cause).advise(format!("`iop show {id}` tells which")));

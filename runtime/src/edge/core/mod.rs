@@ -10,6 +10,7 @@ mod conversations;
 mod fleet;
 mod health;
 mod intake;
+mod notices;
 mod placement;
 mod progress;
 mod queue;
@@ -20,6 +21,7 @@ mod run;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod waking;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -29,15 +31,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-pub use self::accounts::UsageQuery;
+pub use self::accounts::{Probe, UsageQuery};
 pub use self::intake::Submission;
 pub use self::tasks::{TaskAction, TaskSubmission};
+pub use self::tokens::Tokens;
 
 use self::conversations::OpenConversation;
 use self::fleet::Node;
 use self::queue::Lane;
 use self::run::{OpenRun, Phase};
-use crate::domain::{Change, News, Request, Run, RunId, State, Task, TaskId};
+use crate::domain::{Change, News, NodeState, Request, Run, RunId, State, Task, TaskId};
 use crate::host::Now;
 use crate::store::edge::{Abridged, Account, AccountId, Progress, Upload, Write};
 use crate::timers::Timers;
@@ -77,7 +80,10 @@ pub enum Question {
 enum Timer {
     Queued(RunId),
     Paused(RunId),
+    /// Give up the node's runs.
     Lost(String),
+    /// Tell the feed that the node is lost.
+    Absent(String),
     Probe(AccountId),
     /// Look at the queue again, since a quota may have reset.
     ResetPoll,
@@ -121,6 +127,9 @@ pub struct Core {
     uncommitted_task_keys: BTreeMap<String, TaskId>,
     last_task: u32,
 
+    api_tokens: Tokens,
+    /// Their cursors, by id.
+    receivers: BTreeMap<String, u64>,
     last_change: u64,
     timers: Timers<Timer>,
     effects: Effects,
@@ -134,6 +143,7 @@ impl Core {
                 Timer::Queued(id) => self.give_up_waiting(now, &id),
                 Timer::Paused(id) => self.end_pause(&id),
                 Timer::Lost(alias) => self.give_up_on_node(now, &alias),
+                Timer::Absent(alias) => self.announce_node(now, &alias, NodeState::Lost),
                 Timer::Probe(account) => {
                     self.end_probe(now, account, Some("the node did not answer in time".into()))
                 }
@@ -173,6 +183,12 @@ impl Core {
         Some(Abridged { value, long_text })
     }
 
+    /// The approvals that wait for an answer, each as its run and the number of its event.
+    pub fn open_approvals(&self) -> Vec<(RunId, u64)> {
+        let running = self.nodes.values().flat_map(|node| &node.runs);
+        running.flat_map(|id| self.runs[id].progress.open_approvals().map(|seq| (id.clone(), seq))).collect()
+    }
+
     /// How many runs are queued, and how many running.
     pub fn load(&self) -> (usize, usize) {
         let running = self.runs.values().filter(|run| run.state() == State::Running).count();
@@ -207,6 +223,7 @@ impl Core {
             request_bytes,
             created_at,
             arrival: self.arrivals,
+            waits_long: false,
             phase: Phase::Behind,
             declined: Vec::new(),
             progress: Progress::default(),

@@ -13,7 +13,7 @@ use super::quota::{self, Spent};
 use super::run::{OpenRun, Phase};
 use crate::domain::{AN_APPROVAL, ErrorKind, Failure, Request, Target};
 use crate::host::Now;
-use crate::store::edge::{Account, AccountId, Approval};
+use crate::store::edge::{Account, AccountId};
 
 /// A node whose link was lost is expected back within this time.
 const REDIAL: Duration = Duration::from_secs(15);
@@ -291,11 +291,7 @@ impl Core {
                 if self.nodes.get(alias)?.ready_link().is_none() {
                     return Some(format!("node {alias} to come back"));
                 }
-                run.progress
-                    .approvals
-                    .values()
-                    .any(|it| *it == Approval::Open)
-                    .then(|| AN_APPROVAL.to_owned())
+                run.progress.open_approvals().next().map(|_| AN_APPROVAL.to_owned())
             }
         }
     }

@@ -101,8 +101,12 @@ impl Core {
                     if self.has_spent_account(now, run) {
                         self.timers.start(Timer::ResetPoll, now.mono + RESET_POLL);
                     }
-                    if let Placement::Busy { look_again: Some(at) } = placement {
-                        self.timers.start(Timer::HoldEnds(at), at);
+                    match placement {
+                        Placement::Busy { look_again: Some(at) } => {
+                            _ = self.timers.start(Timer::HoldEnds(at), at)
+                        }
+                        Placement::Spent(spent) => self.on_wait_for_quota(now, &id, spent),
+                        _ => {}
                     }
                     continue;
                 }

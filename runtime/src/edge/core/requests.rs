@@ -127,6 +127,16 @@ impl Core {
     }
 }
 
+/// That of a node or a token, which people type.
+pub fn check_name(name: &str, what: &str, field: &'static str) -> Result<(), Refusal> {
+    let is_fit = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    if !name.starts_with(char::is_alphanumeric) || name.chars().count() > 64 || !name.chars().all(is_fit) {
+        let rule = "is up to 64 letters, digits, `-`, `_` and `.`, and starts with a letter or digit";
+        return Err(Invalid.because(format!("{what} {rule}")).about(field));
+    }
+    Ok(())
+}
+
 fn check_allow(allow: &[String]) -> Result<(), Refusal> {
     if allow.iter().any(|command| command.trim().is_empty() || command.contains('\0')) {
         let refusal = Invalid.because("a command in `allow` is empty, or has a NUL");

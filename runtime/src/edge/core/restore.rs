@@ -1,6 +1,7 @@
 //! Starting from the store: after a restart, and after a commit that failed.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use super::conversations::OpenConversation;
 use super::run::Phase;
@@ -13,7 +14,17 @@ use crate::timers::Timers;
 
 impl Core {
     pub fn restore(now: Now, config: &EdgeConfig, snapshot: Snapshot) -> Self {
-        let Snapshot { runs, conversations, nodes, accounts, last_change, tasks, last_task } = snapshot;
+        let Snapshot {
+            runs,
+            conversations,
+            nodes,
+            accounts,
+            last_change,
+            tasks,
+            last_task,
+            tokens,
+            receivers,
+        } = snapshot;
         let open = |(name, record)| (name, OpenConversation::new(record));
         let mut core = Self {
             lost_after: config.lost_after,
@@ -37,6 +48,8 @@ impl Core {
             closed_tasks: Vec::new(),
             uncommitted_task_keys: BTreeMap::new(),
             last_task,
+            api_tokens: Arc::new(tokens.into_iter().map(|token| (token.digest.clone(), token)).collect()),
+            receivers: BTreeMap::new(),
             last_change,
             timers: Timers::default(),
             effects: Effects::default(),
@@ -44,6 +57,7 @@ impl Core {
         for (AccountId { node, target }, account) in accounts {
             core.accounts.entry(node).or_default().insert(target, account);
         }
+        core.restore_receivers(&config.notify, receivers);
         core.restore_nodes(now, &config.nodes, nodes);
 
         // Ended only once all are restored, since an ending lets the next run of its conversation go.
@@ -84,10 +98,11 @@ impl Core {
 
     /// Opens the run in any case. The error says why it cannot go on.
     fn restore_run(&mut self, now: Now, run: stored::OpenRun) -> Result<(), String> {
-        let stored::OpenRun { id, request, created_at, cancelled, attempt, declined, progress } = run;
+        let stored::OpenRun { id, request, created_at, cancelled, waits_long, attempt, declined, progress } =
+            run;
         let request_is_lost = request.is_none();
         let run = self.open(now, &id, request.unwrap_or_default(), created_at);
-        (run.declined, run.progress) = (declined, progress);
+        (run.declined, run.progress, run.waits_long) = (declined, progress, waits_long);
         let conversation = run.request.conversation.clone();
         let task = run.request.work.as_ref().map(|work| work.task);
         if let Some(attempt) = attempt {

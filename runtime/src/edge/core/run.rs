@@ -19,6 +19,8 @@ pub struct OpenRun {
     pub queue_deadline: Instant,
     /// The end of its back-off, until that has come.
     pub paused_until: Option<Instant>,
+    /// The feed has told of its long wait for quota.
+    pub waits_long: bool,
     pub phase: Phase,
     /// Its earlier attempts, oldest first.
     pub declined: Vec<Declined>,

@@ -34,6 +34,7 @@ pub enum Input {
         targets: Vec<Target>,
         workspace: Option<String>,
         approval_timeout: Duration,
+        task_approval_timeout: Duration,
     },
     Disconnected,
     Frame(FromEdge),
@@ -89,7 +90,10 @@ enum Timer {
 struct Attempt {
     /// Present until the store has said whether the attempt is new.
     unclaimed: Option<Dispatch>,
+    is_task: bool,
     time_limit: Duration,
+    /// What is left of that, while a task's clock stands still for an approval.
+    time_left: Option<Duration>,
     outbox: Outbox,
     session: Option<String>,
     output_bytes: usize,
@@ -110,6 +114,7 @@ pub struct Core {
     deferred: Vec<Write>,
     timers: Timers<Timer>,
     approval_timeout: Duration,
+    task_approval_timeout: Duration,
     online: bool,
     leaving: bool,
     effects: Vec<Effect>,
@@ -132,8 +137,10 @@ impl Core {
     pub fn step(&mut self, now: Instant, input: Input) {
         match input {
             Input::Ready { .. } if self.leaving => {}
-            Input::Ready { targets, workspace, approval_timeout } => {
-                (self.online, self.approval_timeout) = (true, approval_timeout);
+            Input::Ready { targets, workspace, approval_timeout, task_approval_timeout } => {
+                (self.approval_timeout, self.task_approval_timeout) =
+                    (approval_timeout, task_approval_timeout);
+                self.online = true;
                 let attempts = self.attempts.keys().cloned().collect();
                 self.effects.push(Effect::Send(FromNode::Ready {
                     targets,
@@ -157,7 +164,8 @@ impl Core {
                 }
             }
             Input::Finished(id) => {
-                if let Some(attempt) = self.attempts.get(&id) {
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    attempt.time_left = None;
                     self.timers.cancel(&Timer::TimeLimit(id, attempt.time_limit));
                 }
             }
@@ -287,6 +295,7 @@ impl Core {
             _ => return,
         }
         let mut attempt = Attempt {
+            is_task: dispatch.request.work.is_some(),
             time_limit: dispatch.request.time_limit(),
             stopping: dispatch.cancelled.then(Failure::cancelled),
             unclaimed: Some(dispatch),
@@ -358,7 +367,13 @@ impl Core {
         }
         if let Body::Approval { id: approval, .. } = &body {
             attempt.approvals.insert(approval.clone());
-            self.timers.start(Timer::Approval(id.clone(), approval.clone()), now + self.approval_timeout);
+            let wait = if attempt.is_task { self.task_approval_timeout } else { self.approval_timeout };
+            self.timers.start(Timer::Approval(id.clone(), approval.clone()), now + wait);
+            if attempt.is_task
+                && let Some(deadline) = self.timers.take(&Timer::TimeLimit(id.clone(), attempt.time_limit))
+            {
+                attempt.time_left = Some(deadline.saturating_duration_since(now));
+            }
         }
         self.push(now, id, body, cost);
     }
@@ -368,6 +383,9 @@ impl Core {
             && attempt.stopping.is_none()
             && attempt.approvals.remove(&approval)
         {
+            if let Some(left) = attempt.time_left.take_if(|_| attempt.approvals.is_empty()) {
+                self.timers.start(Timer::TimeLimit(id.clone(), attempt.time_limit), now + left);
+            }
             self.effects.push(Effect::Decide(id.clone(), Decision { approval: approval.clone(), allow }));
             self.close_approval(now, id, approval, allow);
         }

@@ -3,6 +3,9 @@ listen: 127.0.0.1:7700        # nodes dial this; 0.0.0.0:7700 lets other machine
 data_dir: data/edge           # relative paths start at this file
 api:
   listen: 127.0.0.1:7701      # its token is made at first start, in api-token in data_dir
+  # public_url: https://desk.example.ts.net   # where a phone reaches the dashboard
+# notify:
+#   - ntfy: https://ntfy.sh/a-topic-that-nobody-guesses
 console:
   timeout_sec: 1800
   # target: cli/claude        # absent: the first agent on offer

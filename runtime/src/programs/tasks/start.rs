@@ -95,6 +95,7 @@ impl Arguments {
             effort: self.agent.effort.clone(),
             attached: None,
             depth: self.depth.unwrap_or(0),
+            group: None,
         }
     }
 }
@@ -188,6 +189,7 @@ impl Commands<'_> {
             settings,
         };
         let key = arguments.key.clone().unwrap_or_else(|| self.program.host.random.token());
+        new.settings.group = arguments.each.then(|| key.clone());
         let mut tasks: Vec<Reply<Task>> = Vec::new();
         while let Some(own) = targets.chunks(if arguments.each { 1 } else { targets.len() }).nth(tasks.len())
         {

@@ -22,6 +22,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{CommitError, StoreError};
+use crate::domain::usage::HourlyUse;
 use crate::domain::{
     Artifact, Change, ConversationSummary, Digest, Event, Pack, RepositoryId, Request, Run, RunId, Task,
     TaskId,
@@ -44,7 +45,8 @@ pub trait Store: Send + Sync {
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError>;
 
     /// Deletes some of what ended before `cutoff`: tasks that were applied or dropped, runs of no task,
-    /// conversations that have no run left, and changes but the newest. Returns false once there is no more.
+    /// conversations that have no run left, and changes but the newest and those that a receiver has yet to
+    /// pass. Returns false once there is no more.
     async fn prune(&self, cutoff: Timestamp) -> Result<bool, CommitError>;
 
     /// Likewise for artifacts that no task names, and whose last upload was before `cutoff`.
@@ -73,6 +75,12 @@ pub trait History: Send + Sync {
     /// The last used first. One whose runs all failed before an agent saw them is left out.
     async fn conversations(&self, query: ConversationsQuery) -> Result<Vec<ConversationSummary>, StoreError>;
 
+    /// A conversation's runs, newest first.
+    async fn turns(&self, conversation: &str, limit: usize) -> Result<Vec<RunId>, StoreError>;
+
+    /// For the hours that began at `since` or later, oldest first. Pruning does not change it.
+    async fn hourly_use(&self, since: Timestamp) -> Result<Vec<HourlyUse>, StoreError>;
+
     /// The newest run of this very request, among those that are open or have ended `since`.
     async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError>;
 
@@ -81,6 +89,9 @@ pub trait History: Send + Sync {
 
     /// A page of the run's events after the one numbered `after`.
     async fn events(&self, id: &RunId, after: u64) -> Result<Abridged<Vec<Event>>, StoreError>;
+
+    /// A page of those before the one numbered `before`, newest first. `complete` comes without its text.
+    async fn events_before(&self, id: &RunId, before: u64) -> Result<Vec<Event>, StoreError>;
 
     /// The cursors from which the feed can be read with nothing missing.
     async fn feed_cursors(&self) -> Result<RangeInclusive<u64>, StoreError>;
@@ -92,6 +103,12 @@ pub trait History: Send + Sync {
 
     /// Newest first, and [brief](Task::brief).
     async fn tasks(&self, query: TasksQuery) -> Result<Vec<Task>, StoreError>;
+
+    /// Oldest first, and brief.
+    async fn tasks_of_group(&self, group: &str) -> Result<Vec<Task>, StoreError>;
+
+    /// Newest first, and brief.
+    async fn newest_task_by_repository(&self, limit: usize) -> Result<Vec<Task>, StoreError>;
 
     /// The chain of the repository's newest task.
     async fn latest_packs(&self, repository: RepositoryId) -> Result<Vec<Pack>, StoreError>;

@@ -25,7 +25,10 @@ pub struct Progress {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Approval {
-    Open,
+    /// `seq` is that of its event.
+    Open {
+        seq: u64,
+    },
     /// By a client. The node has not confirmed it yet.
     Answered {
         allow: bool,
@@ -41,6 +44,14 @@ struct Text {
 }
 
 impl Progress {
+    /// The numbers of their events.
+    pub fn open_approvals(&self) -> impl Iterator<Item = u64> {
+        self.approvals.values().filter_map(|approval| match approval {
+            Approval::Open { seq } => Some(*seq),
+            Approval::Answered { .. } | Approval::Closed => None,
+        })
+    }
+
     pub fn observe(&mut self, Event { seq, body, at, run: _ }: &Event) {
         self.last_seq = *seq;
         self.answer.apply_with(body, |text, delta| text.push(*seq, delta));
@@ -49,7 +60,7 @@ impl Progress {
         match body {
             Body::Start => self.started_at = Some(*at),
             Body::Approval { id, .. } => {
-                self.approvals.insert(id.clone(), Approval::Open);
+                self.approvals.insert(id.clone(), Approval::Open { seq: *seq });
             }
             Body::ApprovalResult { id, .. } => {
                 self.approvals.insert(id.clone(), Approval::Closed);

@@ -10,7 +10,7 @@ use super::{Abridged, Progress};
 use crate::domain::usage::{QuotaError, Reading};
 use crate::domain::{
     Artifact, AttemptId, Change, Denial, Digest, Event, Failure, NodeState, Request, RunId, Target, Task,
-    TaskId,
+    TaskId, Token,
 };
 
 /// One target on one node.
@@ -116,6 +116,7 @@ pub enum Write {
         denials: Vec<Denial>,
     },
     Cancel(RunId),
+    WaitsLong(RunId),
     Decide {
         run: RunId,
         approval: String,
@@ -134,6 +135,14 @@ pub enum Write {
         record: NodeRecord,
     },
     RemoveNode(String),
+    Token(Token),
+    RemoveToken(String),
+    /// It has had the notices of all changes up to this one.
+    Receiver {
+        id: String,
+        cursor: u64,
+    },
+    RemoveReceiver(String),
     Change(Change),
     /// `key` counts only for a new task. The artifacts that it names are kept for it.
     Task {
@@ -182,6 +191,9 @@ pub struct Snapshot {
     pub tasks: Vec<Task>,
     /// The highest id that a task has ever had, or 0.
     pub last_task: u32,
+    pub tokens: Vec<Token>,
+    /// Their cursors.
+    pub receivers: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -191,6 +203,8 @@ pub struct OpenRun {
     pub request: Option<Arc<Request>>,
     pub created_at: Timestamp,
     pub cancelled: bool,
+    /// The feed has told of its long wait for quota.
+    pub waits_long: bool,
     /// The one that a node has, or is about to.
     pub attempt: Option<Attempt>,
     /// The attempts before it.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row};
 
 use super::machine::Surroundings;
-use crate::history::{Fact, Step};
+use crate::history::{Fact, Step, needs_notice};
 use crate::lock;
 use crate::plan::{Place, PlannedRun, Profile};
 
@@ -25,6 +25,8 @@ pub struct Catalogue {
     runs: BTreeMap<String, usize>,
     pub open: BTreeSet<String>,
     pub last_change: u64,
+    /// The latest change of which the owner is to be told.
+    pub last_notice: Option<Change>,
 }
 
 pub struct Store {
@@ -101,7 +103,7 @@ impl Store {
     /// Makes this backup the edge's store. What it holds already is no news.
     pub fn take_over(&self, around: &Surroundings) {
         let (mut watch, mut catalogue) = (lock(&self.watch), lock(&around.catalogue));
-        (catalogue.open, catalogue.last_change) = Default::default();
+        (catalogue.open, catalogue.last_change, catalogue.last_notice) = Default::default();
         // It may be from before the edge's first start.
         if watch.connection.table_exists(None, "runs") == Ok(true) {
             watch.edge_news(&mut catalogue, around);
@@ -201,6 +203,8 @@ impl Watch {
             Ok(Change { seq: row.get(0)?, at: time(row.get(1)?), news })
         });
         catalogue.last_change = changes.last().map_or(catalogue.last_change, |change| change.seq);
+        catalogue.last_notice =
+            changes.iter().rfind(|it| needs_notice(it)).cloned().or(catalogue.last_notice.take());
         facts.push(Fact::Committed(changes));
         facts
     }

@@ -9,7 +9,6 @@ mod tools;
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
@@ -192,7 +191,7 @@ pub struct Retrieval {
 }
 
 pub async fn show(
-    State(api): State<Api>,
+    api: Api,
     Path(id): Path<String>,
     Query(retrieval): Query<Retrieval>,
 ) -> Result<impl IntoResponse, ApiError> {
@@ -205,7 +204,7 @@ pub async fn show(
         (Some(reply), ..) => response.answered(&reply.text, reply),
         (_, _, domain::State::Cancelled) => response.without_output("cancelled"),
         (_, Some(failure), _) => {
-            let error = ApiError::of_failure(failure, api.clock.wall());
+            let error = ApiError::of_failure(failure, api.host.clock.wall());
             response.failed(failure_code(&error), &error.message)
         }
         _ => response.without_output("in_progress"),

@@ -109,7 +109,7 @@ pub fn check_prompt(prompt: &str) -> Result<(), Refusal> {
 }
 
 fn check_settings(settings: &TaskSettings, repository_name: &str) -> Result<(), Refusal> {
-    let TaskSettings { folder, setup, check, rounds, attached, .. } = settings;
+    let TaskSettings { folder, setup, check, rounds, attached, group, .. } = settings;
     if attached.as_ref().is_some_and(|attached| attached.artifact.bytes > BODY_BYTES_MAX as u64) {
         let cause = format!("the attachments are over the limit of {} MiB", BODY_BYTES_MAX >> 20);
         return Err(TooLarge.because(cause).about("attached"));
@@ -125,6 +125,7 @@ fn check_settings(settings: &TaskSettings, repository_name: &str) -> Result<(), 
         check_text(field, command.as_deref().unwrap_or_default())?;
     }
     check_text("repository_name", repository_name)?;
+    check_text("group", group.as_deref().unwrap_or_default())?;
     check_path("folder", folder)
 }
 

@@ -13,6 +13,7 @@ impl Bench {
                 News::Run { state, node, .. } => format!("run {state} on {}", node.unwrap_or("none".into())),
                 News::Task { task, state } => format!("task {task} {state}"),
                 News::Approval { id, state, .. } => format!("approval {id} {state:?}"),
+                News::Wait { until, .. } => format!("wait, with a reset: {}", until.is_some()),
                 News::Node { node, state } => format!("node {node} {state:?}"),
                 News::Quota { node, spent_until, .. } => {
                     format!("quota of {node}, spent: {}", spent_until.is_some())
@@ -69,4 +70,39 @@ fn it_tells_each_change_of_a_node_once_even_through_a_crash() {
     bench.core.remove_node(bench.now, "c").unwrap();
     bench.commit();
     assert_eq!(bench.news(cursor), ["node c Added", "node c Removed"]);
+}
+
+#[test]
+fn it_tells_once_of_a_long_wait_for_quota_even_through_a_restart() {
+    let mut bench = Bench::new(&["a"]);
+    let a = bench.connect("a", vec![]);
+    bench.read(a, &[(0.0, None)]);
+    let patient = || Request { wait_sec: Some(24 * 3600), ..hi() };
+    bench.ask(patient());
+    bench.ask(patient());
+    bench.restart();
+    bench.connect("a", vec![]);
+    bench.pass(MINUTE);
+    let waits =
+        |bench: &Bench| bench.news(&mut 0).iter().filter(|news| *news == "wait, with a reset: true").count();
+    assert_eq!(waits(&bench), 1);
+
+    bench.pass(110 * MINUTE);
+    bench.ask(Request { node: Some("a".into()), ..patient() });
+    assert_eq!(waits(&bench), 1, "a wait of nine minutes is not long");
+}
+
+#[test]
+fn a_node_is_lost_only_after_minutes_and_only_once() {
+    let (mut bench, a, b) = Bench::two_accounts();
+    let cursor = &mut 4;
+    bench.core.disconnected(bench.now, a);
+    bench.core.disconnected(bench.now, b);
+    bench.pass(4 * MINUTE);
+    bench.connect("b", vec![]);
+    bench.pass(MINUTE);
+    assert_eq!(bench.news(cursor), ["node a Offline", "node b Offline", "node b Online", "node a Lost"]);
+    bench.restart();
+    bench.pass(5 * MINUTE);
+    assert_eq!(bench.news(cursor), ["node b Offline", "node b Lost"]);
 }

@@ -62,7 +62,8 @@ impl Bench {
             data_dir: folder.path().into(),
             lost_after: Duration::from_secs(3600),
             keep_runs: None,
-            api: ApiConfig { listen: String::new(), token: None, origins: Vec::new() },
+            api: ApiConfig::default(),
+            notify: Vec::new(),
             console: ConsoleConfig { target: None, timeout_sec: 1 },
             nodes: aliases.iter().map(entry).collect(),
         };
@@ -200,8 +201,17 @@ impl Bench {
 
     /// Asks for the quota of all accounts, and says whether the first is being read.
     fn probe(&mut self, refresh: bool) -> bool {
-        let probed =
-            self.core.probe(self.now, &UsageQuery { refresh, ..UsageQuery::default() }).unwrap()[0].1;
+        let probed = self
+            .core
+            .probe(
+                self.now,
+                &UsageQuery {
+                    probe: if refresh { Probe::All } else { Probe::Stale },
+                    ..UsageQuery::default()
+                },
+            )
+            .unwrap()[0]
+            .1;
         self.commit();
         probed
     }

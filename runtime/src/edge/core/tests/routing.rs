@@ -40,7 +40,7 @@ fn a_logged_out_account_gets_work_only_where_no_other_can_take_it() {
 fn a_reading_that_began_before_a_refusal_does_not_undo_it() {
     let (mut bench, a, _) = Bench::two_accounts();
     let probe = |bench: &mut Bench| {
-        let query = UsageQuery { node: Some("a".into()), refresh: true, ..UsageQuery::default() };
+        let query = UsageQuery { node: Some("a".into()), probe: Probe::All, ..UsageQuery::default() };
         bench.core.probe(bench.now, &query).unwrap();
     };
     let id = bench.ask(hi()).id;

@@ -9,6 +9,7 @@ use crate::domain::{ErrorCode, Finish, Request, RunId, TokenUsage};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(7);
+const TASK_APPROVAL_TIMEOUT: Duration = Duration::from_secs(600);
 const MOMENT: Duration = Duration::from_millis(1);
 
 fn id() -> AttemptId {
@@ -130,7 +131,12 @@ impl Rig {
     }
 
     fn ready(&mut self) -> Vec<Effect> {
-        self.step(Input::Ready { targets: Vec::new(), workspace: None, approval_timeout: APPROVAL_TIMEOUT })
+        self.step(Input::Ready {
+            targets: Vec::new(),
+            workspace: None,
+            approval_timeout: APPROVAL_TIMEOUT,
+            task_approval_timeout: TASK_APPROVAL_TIMEOUT,
+        })
     }
 
     fn frame(&mut self, frame: FromEdge) -> Vec<Effect> {
@@ -448,4 +454,18 @@ fn a_suspended_attempt_lets_the_node_stop_and_gets_no_ending() {
     rig.step(Input::Shutdown);
     assert_eq!(rig.step(Input::Suspended(id())), []);
     assert!(!rig.core.has_running() && !rig.core.is_delivering());
+}
+
+#[test]
+fn a_tasks_approval_waits_longer_and_its_clock_stands_still_meanwhile() {
+    let (mut rig, mut dispatch) = (Rig::online(), dispatch());
+    std::sync::Arc::make_mut(&mut dispatch.request).work = Some(crate::domain::samples::work(1).into());
+    rig.frame(FromEdge::Dispatch(dispatch));
+    rig.claimed(Ok(true));
+    rig.wait(TIME_LIMIT / 4);
+    rig.event(approval());
+    rig.wait(SAVE_DELAY);
+    assert_eq!(rig.fires_in(TASK_APPROVAL_TIMEOUT - SAVE_DELAY)[0], decided(false));
+    rig.wait(SAVE_DELAY);
+    assert_eq!(rig.fires_in(TIME_LIMIT * 3 / 4 - SAVE_DELAY), [Effect::Stop(id())]);
 }

@@ -146,6 +146,7 @@ impl World {
                     targets: Vec::new(),
                     workspace: None,
                     approval_timeout: TIME_LIMIT,
+                    task_approval_timeout: TIME_LIMIT,
                 });
                 (0..RUNS)
                     .for_each(|run| self.answer(run, |attempt, cursor| FromEdge::Resume { attempt, cursor }));

@@ -1,9 +1,11 @@
 //! What the edge relies on in any store. An implementation supplies a [`Place`], and calls
 //! [`conformance_suite!`] with it.
 
+mod dashboard;
 mod search;
 mod tasks;
 
+pub use dashboard::*;
 pub use search::*;
 pub use tasks::*;
 
@@ -40,7 +42,12 @@ macro_rules! conformance_suite {
             conversations_are_listed_from_the_last_used,
             a_task_is_found_by_its_id_its_key_and_its_state,
             an_artifact_is_sealed_only_whole_and_then_never_changes,
-            pruning_takes_a_settled_task_with_what_only_it_needs
+            pruning_takes_a_settled_task_with_what_only_it_needs,
+            tokens_receivers_and_long_waits_are_in_the_snapshot,
+            pruning_keeps_the_changes_that_a_receiver_has_yet_to_pass,
+            use_is_added_up_by_hour_and_outlives_its_runs,
+            events_and_turns_are_read_from_the_newest,
+            tasks_are_found_by_their_group_and_their_repository
         );
     };
     ($place:expr; $($case:ident),+) => {$(
@@ -177,7 +184,16 @@ pub async fn a_snapshot_has_what_is_open_and_nothing_that_has_ended(place: &impl
     assert_eq!(Vec::from_iter(accounts), [(account("a"), spent)]);
     let [open, later] = runs.try_into().unwrap();
     assert_eq!((later.id, later.attempt, later.cancelled), (id("later"), None, false));
-    let OpenRun { id: run, request: asked, created_at, cancelled, attempt: live, declined, progress } = open;
+    let OpenRun {
+        id: run,
+        request: asked,
+        created_at,
+        cancelled,
+        waits_long: _,
+        attempt: live,
+        declined,
+        progress,
+    } = open;
     assert_eq!(
         (run, asked, created_at, cancelled),
         (id("open"), Some(request(Some("talk")).into()), at(0), true)

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
-use super::{artifacts, conversations, rows, search, tasks};
+use super::{artifacts, conversations, hourly_use, rows, search, tasks};
+use crate::domain::usage::HourlyUse;
 use crate::domain::{
     Artifact, Body, Change, ConversationSummary, Digest, Event, Pack, RepositoryId, Request, Run, RunId,
     Task, TaskId,
@@ -14,7 +15,7 @@ use crate::domain::{
 use crate::store::edge::{
     Abridged, ConversationsQuery, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery,
 };
-use crate::store::{Database, Json, StoreError, Time, json, select_one};
+use crate::store::{Database, Json, StoreError, Time, json, select, select_one};
 
 pub struct SqliteHistory(pub(super) Database);
 
@@ -84,6 +85,17 @@ impl History for SqliteHistory {
         self.0.blocking(move |connection| conversations::page(connection, query)).await
     }
 
+    async fn turns(&self, conversation: &str, limit: usize) -> Result<Vec<RunId>, StoreError> {
+        let sql = "SELECT id FROM conversation_runs JOIN runs ON id = run WHERE conversation = ?
+                   ORDER BY number DESC LIMIT ?";
+        let params = (conversation.to_owned(), limit);
+        self.0.blocking(|connection| select(connection, sql, params, |row| row.get(0).map(RunId))).await
+    }
+
+    async fn hourly_use(&self, since: Timestamp) -> Result<Vec<HourlyUse>, StoreError> {
+        self.0.blocking(move |connection| hourly_use::since(connection, since)).await
+    }
+
     async fn latest_run_of(&self, request: Request, since: Timestamp) -> Result<Option<RunId>, StoreError> {
         let sql = "SELECT id FROM runs WHERE number = (SELECT max(number) FROM (
                        SELECT number FROM runs WHERE ended_at IS NULL AND request = ?1 UNION ALL
@@ -118,6 +130,13 @@ impl History for SqliteHistory {
         self.0.blocking(work).await
     }
 
+    async fn events_before(&self, id: &RunId, before: u64) -> Result<Vec<Event>, StoreError> {
+        let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM events
+                   WHERE run = ? AND seq < ? ORDER BY seq DESC";
+        let params = (id.0.clone(), signed(before));
+        self.0.blocking(|connection| page(connection, sql, params, EVENTS_PAGE_BYTES, rows::event)).await
+    }
+
     async fn feed_cursors(&self) -> Result<RangeInclusive<u64>, StoreError> {
         let sql =
             "SELECT (SELECT ifnull(min(seq), 1) - 1 FROM changes), (SELECT ifnull(max(seq), 0) FROM changes)";
@@ -140,6 +159,15 @@ impl History for SqliteHistory {
 
     async fn tasks(&self, query: TasksQuery) -> Result<Vec<Task>, StoreError> {
         self.0.blocking(move |connection| tasks::page(connection, query)).await
+    }
+
+    async fn tasks_of_group(&self, group: &str) -> Result<Vec<Task>, StoreError> {
+        let group = group.to_owned();
+        self.0.blocking(move |connection| tasks::of_group(connection, &group)).await
+    }
+
+    async fn newest_task_by_repository(&self, limit: usize) -> Result<Vec<Task>, StoreError> {
+        self.0.blocking(move |connection| tasks::newest_by_repository(connection, limit)).await
     }
 
     async fn latest_packs(&self, repository: RepositoryId) -> Result<Vec<Pack>, StoreError> {

@@ -3,6 +3,7 @@
 mod artifacts;
 mod conversations;
 mod history;
+mod hourly_use;
 mod prune;
 mod rows;
 mod search;

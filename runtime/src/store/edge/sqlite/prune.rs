@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::Connection;
 
-use super::tasks;
+use super::{search, tasks};
 use crate::store::{Time, execute, select};
 
 /// Few enough that runs in progress do not notice.
@@ -22,6 +22,9 @@ pub fn some(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<bool
 fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
     let sql = "SELECT id FROM runs WHERE ended_at < ? AND id NOT IN (SELECT run FROM task_runs) LIMIT ?";
     let old: Vec<String> = select(connection, sql, (Time(cutoff), RUNS_AT_ONCE), |row| row.get(0))?;
+    if !old.is_empty() {
+        search::flush(connection)?;
+    }
     for id in &old {
         for sql in [
             "DELETE FROM events WHERE run = ?",
@@ -31,7 +34,6 @@ fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
             "DELETE FROM conversation_runs WHERE run = ?",
             "DELETE FROM run_denials WHERE run = ?",
             "DELETE FROM run_index WHERE rowid = (SELECT number FROM runs WHERE id = ?)",
-            "DELETE FROM unindexed_runs WHERE number = (SELECT number FROM runs WHERE id = ?)",
             "DELETE FROM runs WHERE id = ?",
         ] {
             execute(connection, sql, [id])?;
@@ -41,10 +43,10 @@ fn runs(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
 }
 
 /// Only from the feed's start, so that a clock that was set back leaves no hole in it. The newest
-/// change stays, since the next one is numbered from it.
+/// change stays, since the next one is numbered from it, and so does what a receiver has yet to be told.
 fn changes(connection: &Connection, cutoff: Timestamp) -> rusqlite::Result<usize> {
-    let sql =
-        "SELECT seq, at < ? FROM changes WHERE seq < (SELECT max(seq) FROM changes) ORDER BY seq LIMIT ?";
+    let sql = "SELECT seq, at < ? AND seq <= ifnull((SELECT min(cursor) FROM receivers), seq)
+               FROM changes WHERE seq < (SELECT max(seq) FROM changes) ORDER BY seq LIMIT ?";
     let oldest: Vec<(u64, bool)> =
         select(connection, sql, (Time(cutoff), CHANGES_AT_ONCE), |row| row.try_into())?;
     match oldest.into_iter().take_while(|(_, is_old)| *is_old).last() {

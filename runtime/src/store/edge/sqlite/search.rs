@@ -5,6 +5,7 @@
 
 use rusqlite::{Connection, Statement};
 
+use super::hourly_use;
 use crate::domain::{RunFilter, RunId};
 use crate::store::{Time, execute, select, select_one};
 
@@ -30,10 +31,16 @@ pub fn add(connection: &Connection, run: &RunId, has_long_text: bool) -> rusqlit
                FROM runs WHERE id = ?";
     let params = (UNINDEXED_RUN_BYTES_MAX, UNINDEXED_RUNS_MAX, &run.0);
     if has_long_text || select_one(connection, sql, params, |row| row.get(0))? == Some(true) {
-        index_waiting_runs(connection, "run_index")?;
-        execute(connection, "DELETE FROM unindexed_runs", ())?;
+        flush(connection)?;
     }
     Ok(())
+}
+
+/// Indexes the runs that wait, and adds up their use.
+pub fn flush(connection: &Connection) -> rusqlite::Result<()> {
+    index_waiting_runs(connection, "run_index")?;
+    hourly_use::add_unindexed_runs(connection)?;
+    execute(connection, "DELETE FROM unindexed_runs", ()).map(drop)
 }
 
 fn index_waiting_runs(connection: &Connection, index: &str) -> rusqlite::Result<()> {

@@ -9,6 +9,8 @@ use crate::store::edge::{Approval, Attempt, Declined, OpenRun, Progress, Snapsho
 use crate::store::{Time, select, select_one};
 
 pub fn read(connection: &Connection) -> rusqlite::Result<Snapshot> {
+    let tokens: Vec<_> =
+        select(connection, "SELECT record FROM tokens", (), |row| Ok(readable(row, "record")))?;
     let sql = "SELECT * FROM runs INDEXED BY runs_by_end WHERE ended_at IS NULL ORDER BY number";
     let mut snapshot = Snapshot {
         runs: select(connection, sql, (), |row| open_run(connection, row))?,
@@ -22,6 +24,8 @@ pub fn read(connection: &Connection) -> rusqlite::Result<Snapshot> {
         conversations: Default::default(),
         tasks: tasks::open(connection)?,
         last_task: tasks::last_id(connection)?,
+        tokens: tokens.into_iter().flatten().collect(),
+        receivers: select(connection, "SELECT id, cursor FROM receivers", (), |row| row.try_into())?,
     };
     for name in snapshot.runs.iter().filter_map(|run| run.request.as_ref()?.conversation.as_ref()) {
         let sql = "SELECT record FROM conversations WHERE name = ?";
@@ -55,6 +59,7 @@ fn open_run(connection: &Connection, row: &Row) -> rusqlite::Result<OpenRun> {
         request: readable(row, "request"),
         created_at: row.get::<_, Time>("created_at")?.0,
         cancelled: row.get("cancelled")?,
+        waits_long: row.get("waits_long")?,
         attempt,
         declined,
         progress: progress(connection, &id)?,
@@ -75,7 +80,7 @@ fn progress(connection: &Connection, run: &str) -> rusqlite::Result<Progress> {
     })?;
     let sql = "SELECT approval, allow FROM decisions WHERE run = ?";
     for (id, allow) in select::<(String, bool), Vec<_>>(connection, sql, [run], |row| row.try_into())? {
-        if let Some(approval @ Approval::Open) = progress.approvals.get_mut(&id) {
+        if let Some(approval @ Approval::Open { .. }) = progress.approvals.get_mut(&id) {
             *approval = Approval::Answered { allow };
         }
     }

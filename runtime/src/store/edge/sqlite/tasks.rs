@@ -1,10 +1,11 @@
 //! The statements for tasks.
 
 use jiff::Timestamp;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Params, params};
 
 use super::rows::readable;
 use crate::domain::{Pack, RepositoryId, Task, TaskId};
+use crate::limits::TARGETS_MAX;
 use crate::store::edge::TasksQuery;
 use crate::store::{Json, Time, execute, json, select, select_one};
 
@@ -14,9 +15,10 @@ const TASKS_PRUNED_AT_ONCE: usize = 100;
 pub fn put(connection: &Connection, task: &Task, key: Option<&str>) -> rusqlite::Result<()> {
     let id = task.id.0;
     let settled_at = task.ended_at.filter(|_| task.state.is_settled()).map(Time);
-    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL)
+    let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
                ON CONFLICT (id) DO UPDATE SET is_open = ?4, settled_at = ?5, record = ?6";
-    let values = params![id, key, task.repository.as_str(), task.state.is_open(), settled_at, Json(task)];
+    let (repository, group) = (task.repository.as_str(), &task.settings.group);
+    let values = params![id, key, repository, task.state.is_open(), settled_at, Json(task), group];
     execute(connection, sql, values)?;
     execute(connection, "DELETE FROM task_artifacts WHERE task = ?", [id])?;
     for artifact in task.artifacts() {
@@ -53,8 +55,25 @@ pub fn page(connection: &Connection, query: TasksQuery) -> rusqlite::Result<Vec<
     let unsettled = if all { "" } else { "settled_at IS NULL AND" };
     let sql = format!("SELECT record FROM tasks WHERE {unsettled} id < ? ORDER BY id DESC LIMIT ?");
     let below = before.map_or(i64::MAX, |id| id.0.into());
-    let tasks: Vec<_> =
-        select(connection, &sql, (below, limit), |row| Ok(readable(row, "record").map(Task::brief)))?;
+    briefs(connection, &sql, (below, limit))
+}
+
+pub fn of_group(connection: &Connection, group: &str) -> rusqlite::Result<Vec<Task>> {
+    briefs(
+        connection,
+        "SELECT record FROM tasks WHERE group_name = ? ORDER BY id LIMIT ?",
+        (group, TARGETS_MAX),
+    )
+}
+
+pub fn newest_by_repository(connection: &Connection, limit: usize) -> rusqlite::Result<Vec<Task>> {
+    let sql = "SELECT record FROM tasks WHERE id IN (SELECT max(id) FROM tasks GROUP BY repository)
+               ORDER BY id DESC LIMIT ?";
+    briefs(connection, sql, [limit])
+}
+
+fn briefs(connection: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<Vec<Task>> {
+    let tasks: Vec<_> = select(connection, sql, params, |row| Ok(readable(row, "record").map(Task::brief)))?;
     Ok(tasks.into_iter().flatten().collect())
 }
 

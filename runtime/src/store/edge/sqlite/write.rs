@@ -60,6 +60,7 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             insert(connection, event)
         }
         Write::Cancel(id) => run("UPDATE runs SET cancelled = 1 WHERE id = ?", params![id.0]),
+        Write::WaitsLong(id) => run("UPDATE runs SET waits_long = 1 WHERE id = ?", params![id.0]),
         Write::Decide { run: id, approval, allow } => {
             run("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?)", params![id.0, approval, allow])
         }
@@ -76,6 +77,14 @@ pub fn apply(connection: &Connection, write: &Write) -> rusqlite::Result<()> {
             run("DELETE FROM accounts WHERE node = ?", params![alias])?;
             run("DELETE FROM nodes WHERE alias = ?", params![alias])
         }
+        Write::Token(token) => {
+            run("INSERT OR REPLACE INTO tokens VALUES (?, ?)", params![token.name, Json(token)])
+        }
+        Write::RemoveToken(name) => run("DELETE FROM tokens WHERE name = ?", params![name]),
+        Write::Receiver { id, cursor } => {
+            run("INSERT OR REPLACE INTO receivers VALUES (?, ?)", params![id, cursor])
+        }
+        Write::RemoveReceiver(id) => run("DELETE FROM receivers WHERE id = ?", params![id]),
         Write::Change(Change { seq, at, news }) => {
             run("INSERT INTO changes VALUES (?, ?, ?)", params![seq, Time(*at), Json(news)])
         }
