@@ -9,12 +9,18 @@ check:
 
 typed := "tests/bench/calls.py tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py"
 
-# Lint the scripts of CI, of the newer benchmarks and of the quick-starts, and check the benchmarks' types
+assets := "runtime/src/api/dashboard/assets"
+clis := env("IOP_CLIS", "/var/tmp/iop-clis")
+
+# Lint the scripts of the dashboard, of CI, of the newer benchmarks and of tests, and check the types of those that have them
 lint-scripts:
-    shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks
+    shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks tests/browser/run
     ruff check --no-cache --line-length 120 {{typed}} tests/clis/sdks/quickstarts.py
     mypy --strict --follow-imports silent --cache-dir /dev/null {{typed}}
-    biome lint --error-on-warnings tests/clis/sdks/quickstart.mjs
+    biome lint --error-on-warnings tests/clis/sdks/quickstart.mjs tests/browser {{assets}}
+    tests/clis/install
+    PATH={{clis}}/node/bin:$PATH {{clis}}/node_modules/.bin/tsc --noEmit --checkJs --allowJs --strict \
+        --target esnext --module esnext {{assets}}/main.js
 
 # Run the tests whose names hold FILTER, or all
 test *FILTER:
@@ -50,6 +56,11 @@ contract *FILTER:
     tests/clis/install
     tests/clis/contract {{FILTER}}
 
-# Measure iop beside a peer and a bare pipe, warm calls, how it grows, its search, its peak memory, and tasks (needs root)
+# Drive the dashboard in Debian's Chromium, and keep screenshots in target/screenshots (needs root)
+browser *PATTERN:
+    tests/clis/install
+    tests/browser/run {{quote(PATTERN)}}
+
+# Measure iop beside a peer and a bare pipe, warm calls, how it grows, its search, its peak memory, tasks and the dashboard (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}
