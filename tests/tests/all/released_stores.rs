@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use iop_tests::{Fleet, NODE, Setup, Value, json, text_of, wait_until};
+use iop_tests::{Api, Fleet, NODE, Setup, Value, json, text_of, wait_until};
 
 const STORES: [(&str, &str); 2] = [("edge.db", "data/edge"), ("node.db", "data/local-node")];
 
@@ -48,6 +48,7 @@ fn write_stores(folder: &Path) {
     api.cancel(&cancelled);
     ended.push(api.ended(&cancelled));
     api.post("/v1/nodes", json!({"alias": "laptop"})).expect(201);
+    let token = api.post("/v1/tokens", json!({"name": "wall", "scope": "read"})).expect(201)["token"].clone();
     let (task, patch) = make_task(&fleet);
     ended.push(api.run(task["runs"][0].as_str().unwrap()));
     let events: Vec<_> = ended.iter().map(|run| api.events(run["id"].as_str().unwrap())).collect();
@@ -73,7 +74,7 @@ fn write_stores(folder: &Path) {
     let contents = json!({
         "ended": ended, "events": events, "keyed": keyed, "usage": usage, "certificate": certificate,
         "finished_at_the_node": finished, "cut_off": cut_off, "queued": queued,
-        "task": task, "patch": patch,
+        "task": task, "patch": patch, "token": token,
     });
     fs::write(folder.join("contents.json"), format!("{contents:#}\n")).unwrap();
 }
@@ -108,6 +109,10 @@ fn check_stores(folder: &Path) {
     if stored["task"].is_object() {
         assert_holds(&api.get("/v1/tasks/1").expect(200), &stored["task"]);
         assert_eq!(fleet.iop(&["diff", "1"]).success(), stored["patch"]);
+    }
+    if let Some(token) = stored["token"].as_str() {
+        let reader = Api { token: Some(token.into()), ..api.clone() };
+        assert_eq!([reader.get("/v1/runs").status, reader.get("/v1/tokens").status], [200, 403]);
     }
     assert_eq!(submit_with_key(&fleet, 200), stored["keyed"]);
     assert_eq!(api.get("/v1/nodes").expect(200)["certificate"], stored["certificate"]);

@@ -27,8 +27,9 @@ fn each_scope_reaches_just_its_routes() {
     let nobody = Api { token: Some("iop_0".into()), ..fleet.api.clone() };
     let document = fleet.api.get("/openapi.json").expect(200);
     let mut routes = Vec::from_iter(PAGES.map(|(method, path)| (method.to_owned(), path.to_owned())));
+    let parameter = regex::Regex::new(r"\{\w+\}").unwrap();
     for (path, item) in document["paths"].as_object().unwrap() {
-        let path = regex::Regex::new(r"\{\w+\}").unwrap().replace_all(path, "1");
+        let path = parameter.replace_all(path, "1");
         routes
             .extend(item.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.to_string())));
     }

@@ -37,7 +37,9 @@ pub async fn cards(viewer: &Viewer, only: Option<&RunId>) -> Result<Cards, Refus
         };
         let route = format!("/v1/runs/{run}/approvals/{}", escape(&id));
         let card = html! { article.approval id={ "approval-" (run) "-" (seq) } {
-            header { p { strong { (account(&asker)) } " asks to use " strong { (clip(&tool, 80)) } } (viewer.ago(at)) }
+            header {
+                p { strong { (account(&asker)) } " asks to use " strong { (clip(&tool, 80)) } } (viewer.ago(at))
+            }
             @if let Some((address, title)) = subject { p.subject { a href=(address) { (title) } } }
             (tool_input::show(&input, INPUT_BYTES_MAX))
             .actions {
@@ -50,7 +52,9 @@ pub async fn cards(viewer: &Viewer, only: Option<&RunId>) -> Result<Cards, Refus
     cards.sort_by_key(|(at, _)| *at);
     let markup = html! {
         @for (_, card) in cards { (card) }
-        @if open.len() > SHOWN_MAX { p.omitted { (open.len() - SHOWN_MAX) " more will show as these are answered." } }
+        @if open.len() > SHOWN_MAX {
+            p.omitted { (open.len() - SHOWN_MAX) " more will show as these are answered." }
+        }
     };
     Ok(Cards { count: open.len(), markup })
 }

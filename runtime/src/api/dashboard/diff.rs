@@ -44,23 +44,35 @@ pub async fn show(edge: &Edge, task: TaskId, change: &Checkpoint, page: usize) -
         @if page > 1 { a href=(address(page - 1)) { "Previous part" } }
         @if page < pages { a href=(address(page + 1)) { "Next part" } }
     } } };
-    Ok(html! { .diff id={ "diff-" (change.commit) } data-commit=(change.commit) {
+    Ok(html! { .diff id={ "diff-" (change.commit) } {
         @if files.len() > 3 || pages > 1 { details.fold #files {
             summary { "Go to a file" }
             ul.inside.index { @for (index, (file, span)) in placed().take(LISTED_FILES_MAX) { li {
-                a href={ (address(1 + span.start / PAGE_LINES)) "#file-" (index) } { (name(&file.path)) } (counts(file))
+                a href={ (address(1 + span.start / PAGE_LINES)) "#file-" (index) } { (name(&file.path)) }
+                (counts(file))
             } } }
-            @if files.len() > LISTED_FILES_MAX { p.omitted { "Only the first " (LISTED_FILES_MAX) " are listed." } }
+            @if files.len() > LISTED_FILES_MAX {
+                p.omitted { "Only the first " (LISTED_FILES_MAX) " are listed." }
+            }
         } }
         (pager)
-        @for (index, (file, span)) in placed().filter(|(_, (_, span))| span.start < shown.end && shown.start < span.end) {
-            (show_file(index, file, shown.start.saturating_sub(span.start + 1)..shown.end.min(span.end) - span.start - 1))
+        @for (index, (file, span)) in placed() {
+            @if let Some(lines) = lines_shown(span, &shown) { (show_file(index, file, lines)) }
         }
         (pager)
         @if unread > 0 {
-            p.callout.warn { "Left out: the last " (text::size(unread)) " of this diff. " code { "iop diff " (task) } " shows all." }
+            p.callout.warn {
+                "Left out: the last " (text::size(unread)) " of this diff. " code { "iop diff " (task) }
+                " shows all."
+            }
         }
     } })
+}
+
+/// Which of a file's own lines are on the page, if any part of the file is.
+fn lines_shown(span: &Range<usize>, page: &Range<usize>) -> Option<Range<usize>> {
+    let (start, end, first_line) = (span.start.max(page.start), span.end.min(page.end), span.start + 1);
+    (start < end).then(|| start.saturating_sub(first_line)..end - first_line)
 }
 
 fn counts(file: &File) -> Markup {
@@ -79,7 +91,9 @@ fn show_file(index: usize, file: &File, lines: Range<usize>) -> Markup {
             @if file.path == RepositoryConfig::FILE { (badge("warn", "sets what later tasks run")) }
             (counts(file))
         }
-        @for (place, line) in file.lines[lines].iter().enumerate() { (show_line(line, Some(place) == first_numbered)) }
+        @for (place, line) in file.lines[lines].iter().enumerate() {
+            (show_line(line, Some(place) == first_numbered))
+        }
     } }
 }
 

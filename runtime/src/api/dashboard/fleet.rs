@@ -52,9 +52,14 @@ fn node(viewer: &Viewer, node: &NodeStatus, accounts: &[AccountUsage]) -> Markup
             p.callout.bad { strong { (line(&subject)) ": " } (clip(&viewer.message(&trouble), 600)) }
         }
         @for target in &node.targets { .account {
-            p { strong { (line(&target.name)) } " " span.muted { (clip(target.cli_version.as_deref().unwrap_or_default(), 40)) } }
+            p {
+                strong { (line(&target.name)) } " "
+                span.muted { (clip(target.cli_version.as_deref().unwrap_or_default(), 40)) }
+            }
             @if target.error.is_some() { p { (badge("bad", "broken")) } }
-            @if let Some(usage) = usage(target).filter(|_| target.error.is_none()) { (account(viewer, usage, node.online)) }
+            @if let Some(usage) = usage(target).filter(|_| target.error.is_none()) {
+                (account(viewer, usage, node.online))
+            }
         } }
     } }
 }
@@ -63,7 +68,9 @@ fn account(viewer: &Viewer, usage: &AccountUsage, is_online: bool) -> Markup {
     let spent_until = usage.spent_until.filter(|until| *until > viewer.now);
     html! {
         @for window in &usage.windows { (window_bar(viewer, window)) }
-        @if let Some(until) = spent_until { p.callout.warn { (viewer.message(&format!("Spent. It gets work again at {until:.0}."))) } }
+        @if let Some(until) = spent_until {
+            p.callout.warn { (viewer.message(&format!("Spent. It gets work again at {until:.0}."))) }
+        }
         @if let Some(error) = usage.error.as_ref().filter(|_| is_online) { p.callout.warn { (clip(error, 400)) } }
         p.muted { @match usage.read_at {
             Some(at) if !usage.windows.is_empty() => { "Read " (viewer.ago(at)) }
@@ -83,7 +90,9 @@ fn window_bar(viewer: &Viewer, window: &Window) -> Markup {
     html! { .window {
         p { span { (clip(&window.label, 60)) } span { (left) "% left" } }
         (bar(tone, left))
-        @if let Some(reset) = quota::reset(window, viewer.now, &viewer.zone) { p.muted { "Resets " (clip(&reset, 80)) } }
+        @if let Some(reset) = quota::reset(window, viewer.now, &viewer.zone) {
+            p.muted { "Resets " (clip(&reset, 80)) }
+        }
     } }
 }
 
@@ -110,7 +119,9 @@ fn use_by_day(viewer: &Viewer, hours: &[HourlyUse]) -> Markup {
     let size = |usage: TokenUsage| usage.input_tokens as f64 + usage.output_tokens as f64;
     let most = days.values().map(|(_, by_target)| size(total(by_target))).fold(1.0, f64::max);
     html! {
-        @if days.is_empty() { .empty { p { "No run has ended in the last " (DAYS) " days. " a href="/new" { "Start one" } "." } } }
+        @if days.is_empty() {
+            .empty { p { "No run has ended in the last " (DAYS) " days. " a href="/new" { "Start one" } "." } }
+        }
         @else { table.use {
             thead { tr { th { "Day" } th { "Runs" } th { "Tokens" } th { "By agent" } } }
             tbody { @for (day, (runs, by_target)) in days.iter().rev() { tr {
@@ -119,7 +130,11 @@ fn use_by_day(viewer: &Viewer, hours: &[HourlyUse]) -> Markup {
                 td { (tables::token_count(total(by_target))) }
                 td {
                     (bar("busy", 100.0 * size(total(by_target)) / most))
-                    p.meta { @for (target, usage) in by_target { span { (line(target)) " " (tables::token_count(*usage)) } } }
+                    p.meta {
+                        @for (target, usage) in by_target {
+                            span { (line(target)) " " (tables::token_count(*usage)) }
+                        }
+                    }
                 }
             } } }
         } }
@@ -135,7 +150,10 @@ fn receivers(viewer: &Viewer, receivers: &[ReceiverStatus]) -> Markup {
             @if receiver.error.is_some() { (badge("bad", "failing")) } @else { (badge("good", "on")) }
             .what {
                 (line(&receiver.name))
-                p.note { (receiver.error.as_deref().map_or(text::count(receiver.delivered as usize, "notice") + " since the edge started", line)) }
+                p.note { @match &receiver.error {
+                    Some(error) => (line(error)),
+                    None => { (text::count(receiver.delivered as usize, "notice")) " since the edge started" }
+                } }
             }
             @if let Some(since) = receiver.failing_since { (viewer.ago(since)) }
         } } } }

@@ -20,7 +20,9 @@ pub async fn show() -> Html<String> {
                 a.skip href="#main" { "Skip to the page" }
                 header.top {
                     .bar {
-                        a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; span { "iop" } }
+                        a.brand href="/" {
+                            img src="/assets/icon.svg" alt="" width="22" height="22"; span { "iop" }
+                        }
                         nav aria-label="Main" {
                             a href="/" { "Inbox" }
                             a href="/history" { "History" }
@@ -45,7 +47,10 @@ pub async fn show() -> Html<String> {
                 }
                 template #refused {
                     .page data-title="Not shown" {
-                        .empty { h1 { "This page cannot be shown" } p.reason {} p { a href="/" { "Go to the inbox" } } }
+                        .empty {
+                            h1 { "This page cannot be shown" } p.reason {}
+                            p { a href="/" { "Go to the inbox" } }
+                        }
                     }
                 }
             }

@@ -48,7 +48,9 @@ async fn tasks(viewer: &Viewer, choice: Choice) -> Result<Markup, ApiError> {
         @if tasks.is_empty() {
             .empty { h2 { "No tasks" } p { "Type " code { "iop task \"add a test\"" } " in a git repository." } }
         } @else { (viewer.task_rows(&Vec::from_iter(&tasks))) }
-        @if let Some(last) = tasks.get(PAGE_ROWS - 1) { p.omitted { a href={ "/history?of=tasks&before=" (last.id) } { "Older tasks" } } }
+        @if let Some(last) = tasks.get(PAGE_ROWS - 1) {
+            p.omitted { a href={ "/history?of=tasks&before=" (last.id) } { "Older tasks" } }
+        }
     })
 }
 
@@ -97,15 +99,27 @@ async fn runs(viewer: &Viewer, choice: Choice) -> Result<Markup, ApiError> {
             input type="search" name="words" value=[&words] aria-label="Words" placeholder="Search prompts and answers";
             @for (name, any, chosen, options) in &filters { select name=(name) aria-label={ "Filter by " (name) } {
                 option value="" { (any) }
-                @for (value, label) in options { option value=(value) selected[Some(value) == chosen.as_ref()] { (line(label)) } }
+                @for (value, label) in options {
+                    option value=(value) selected[Some(value) == chosen.as_ref()] { (line(label)) }
+                }
             } }
             button { "Search" }
         }
         @if !runs.is_empty() { (viewer.run_rows(&runs)) } @else if is_filtered {
-            .empty { h2 { "No run matches" } p { "Try fewer words, or " a href="/history" { "clear the filters" } "." } }
+            .empty {
+                h2 { "No run matches" }
+                p { "Try fewer words, or " a href="/history" { "clear the filters" } "." }
+            }
         } @else {
-            .empty { h2 { "No runs" } p { "Each prompt and each round of a task shows here. " a href="/new" { "Start something" } "." } }
+            .empty {
+                h2 { "No runs" }
+                p {
+                    "Each prompt and each round of a task shows here. " a href="/new" { "Start something" } "."
+                }
+            }
         }
-        @if let Some(last) = runs.get(PAGE_ROWS - 1) { p.omitted { a href={ "/history?" (query) "before=" (last.id) } { "Older runs" } } }
+        @if let Some(last) = runs.get(PAGE_ROWS - 1) {
+            p.omitted { a href={ "/history?" (query) "before=" (last.id) } { "Older runs" } }
+        }
     })
 }

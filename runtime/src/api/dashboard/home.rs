@@ -37,11 +37,18 @@ pub async fn show(viewer: Viewer, api: Api) -> Result<Page, ApiError> {
             (section(title, tasks.len(), viewer.task_rows(tasks)))
         }
         @if !open.is_empty() { (section("Tasks in progress", open.len(), viewer.task_rows(&open))) }
-        @if !runs.is_empty() { (section("Runs in progress", runs.len(), viewer.run_rows(&Vec::from_iter(&runs)))) }
-        @if has_more_runs { p.omitted { "Only the newest runs are here. " a href="/history" { "History" } " has all." } }
+        @if !runs.is_empty() {
+            (section("Runs in progress", runs.len(), viewer.run_rows(&Vec::from_iter(&runs))))
+        }
+        @if has_more_runs {
+            p.omitted { "Only the newest runs are here. " a href="/history" { "History" } " has all." }
+        }
         @if !cancelled.is_empty() { (section("Cancelled", cancelled.len(), viewer.task_rows(&cancelled))) }
         @if tasks.len() == TASKS_MAX {
-            p.omitted { "Only the newest " (TASKS_MAX) " tasks are here. " a href="/history?of=tasks" { "History" } " has all." }
+            p.omitted {
+                "Only the newest " (TASKS_MAX) " tasks are here. " a href="/history?of=tasks" { "History" }
+                " has all."
+            }
         }
     };
     Ok(Page::new(if needs == 0 { "Inbox".to_owned() } else { format!("({needs}) Inbox") }, body))

@@ -38,7 +38,9 @@ pub async fn show(viewer: Viewer, Query(choice): Query<Choice>) -> Result<Page, 
             (tab(html! { "Task" }, "/new", !choice.chat)) (tab(html! { "Chat" }, "/new?chat=true", choice.chat))
         }
         @if nodes.iter().all(|node| node.targets.is_empty()) {
-            .empty { h2 { "There is no agent yet" } p { code { "iop add-node NAME" } " prints how a machine joins." } }
+            .empty {
+                h2 { "There is no agent yet" } p { code { "iop add-node NAME" } " prints how a machine joins." }
+            }
         } @else if choice.chat {
             (chat_form(&nodes))
         } @else if let Some(like) = latest.iter().find(is_chosen).or(latest.first()) {
@@ -46,7 +48,10 @@ pub async fn show(viewer: Viewer, Query(choice): Query<Choice>) -> Result<Page, 
         } @else {
             .empty {
                 h2 { "The edge has no repository yet" }
-                p { "Type " code { "iop task \"add a test\"" } " in one. Later tasks on it can then start from here." }
+                p {
+                    "Type " code { "iop task \"add a test\"" }
+                    " in one. Later tasks on it can then start from here."
+                }
             }
         }
     } };
@@ -70,8 +75,10 @@ fn task_form(viewer: &Viewer, nodes: &[NodeStatus], latest: &[Task], like: &Task
             }
         }
         p.muted #base {
-            "Starts from " strong { (task_progress::base(like)) } ", as sent " (viewer.ago(like.created_at)) " for "
-            a href={ "/tasks/" (like.id) } { "task " (like.id) } ". For newer files, type " code { "iop task" } " in the repository."
+            "Starts from " strong { (task_progress::base(like)) } ", as sent " (viewer.ago(like.created_at))
+            " for "
+            a href={ "/tasks/" (like.id) } { "task " (like.id) } ". For newer files, type " code { "iop task" }
+            " in the repository."
         }
         label for="prompt" { "What is to be done" }
         textarea #prompt name="prompt" rows="6" required {}

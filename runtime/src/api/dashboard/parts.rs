@@ -72,7 +72,10 @@ pub fn check(id: &str, check: &CheckResult) -> Markup {
                 @if check.passed { (badge("good", "check passed")) } @else { (badge("bad", "check failed")) }
                 code { (clip(&check.command, NOTE_COLUMNS)) }
             }
-            .inside { @if check.output.is_empty() { p.muted { "It printed nothing." } } @else { (verbatim(&check.output)) } }
+            .inside {
+                @if check.output.is_empty() { p.muted { "It printed nothing." } }
+                @else { (verbatim(&check.output)) }
+            }
         }
     }
 }
@@ -83,7 +86,9 @@ pub fn action(label: &str, style: &str, path: &str, body: &str) -> Markup {
 }
 
 pub fn section(title: &str, count: usize, body: Markup) -> Markup {
-    html! { section id=(title.to_lowercase().replace(' ', "-")) { h2 { (title) " " span.count { (count) } } (body) } }
+    html! {
+        section id=(title.to_lowercase().replace(' ', "-")) { h2 { (title) " " span.count { (count) } } (body) }
+    }
 }
 
 pub fn tab(label: Markup, address: &str, is_current: bool) -> Markup {
@@ -99,7 +104,11 @@ impl Viewer {
     pub fn ago(&self, at: Timestamp) -> Markup {
         let exact = ZonedDateTime::new(at, self.zone.clone()).strftime("%F %T %Z").to_string();
         let is_recent = self.now.duration_since(at).as_secs() < 60;
-        html! { time datetime=(at) title=(exact) { @if is_recent { "just now" } @else { (text::ago(at, self.now)) } } }
+        html! {
+            time datetime=(at) title=(exact) {
+                @if is_recent { "just now" } @else { (text::ago(at, self.now)) }
+            }
+        }
     }
 
     /// A message of the edge's, with its times on the viewer's clock.
@@ -112,8 +121,16 @@ impl Viewer {
     }
 
     pub fn failure(&self, failure: &Failure) -> Markup {
-        let shown = |message: &str| html! { p.lines { strong { "Failed (" (failure.kind) "): " } (self.message(message)) } };
-        html! { @if failure.kind != ErrorKind::Cancelled { .callout.bad { (excerpt(&failure.message, 8 << 10, shown)) } } }
+        let shown = |message: &str| {
+            html! {
+                p.lines { strong { "Failed (" (failure.kind) "): " } (self.message(message)) }
+            }
+        };
+        html! {
+            @if failure.kind != ErrorKind::Cancelled {
+                .callout.bad { (excerpt(&failure.message, 8 << 10, shown)) }
+            }
+        }
     }
 
     pub fn task_rows(&self, tasks: &[&Task]) -> Markup {
@@ -160,7 +177,9 @@ impl Viewer {
                     span { (task_progress::account(run)) }
                     @if let Some(task) = run.task { span { "task " (task) } }
                     @if !run.agentic { span { "chat" } }
-                    @if let (Some(start), Some(end)) = (run.started_at, run.ended_at) { span { (text::took(start, end)) } }
+                    @if let (Some(start), Some(end)) = (run.started_at, run.ended_at) {
+                        span { (text::took(start, end)) }
+                    }
                 }
             }
             (self.ago(run.created_at))

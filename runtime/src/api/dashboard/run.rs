@@ -55,7 +55,9 @@ pub async fn show(
         @if is_open { .actions #actions { (action("Cancel", "", &format!("/v1/runs/{id}/cancel"), "{}")) } }
         @match turns.first() {
             Some(latest) if latest == id => (next_turn_form(&run)),
-            Some(latest) => p.omitted { "The conversation goes on. " a href={ "/runs/" (latest) } { "Show the latest turn" } },
+            Some(latest) => p.omitted {
+                "The conversation goes on. " a href={ "/runs/" (latest) } { "Show the latest turn" }
+            },
             None => {}
         }
     } };

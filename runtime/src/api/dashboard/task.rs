@@ -50,23 +50,34 @@ pub async fn show(
             (diff::show(&viewer.edge, id, change, choice.page.unwrap_or(1)).await?)
         },
     };
-    let changes = html! { "Changes" @if let Some(change) = &task.change { " " span.count { (change.stat.files_changed) } } };
+    let changes = html! {
+        "Changes" @if let Some(change) = &task.change { " " span.count { (change.stat.files_changed) } }
+    };
     let activity = html! { "Activity " span.count { (task.runs.len()) } };
     let body = html! {
         header.heading {
-            p.meta { (task_badge(&task)) span { "Task " (id) } span { (clip(&task.repository_name, 60)) } (viewer.ago(task.created_at)) }
+            p.meta {
+                (task_badge(&task)) span { "Task " (id) } span { (clip(&task.repository_name, 60)) }
+                (viewer.ago(task.created_at))
+            }
             h1 { (title(&task.prompt)) }
         }
-        @if let Some(run) = task.runs.last().filter(|_| is_open) { (approval::cards(&viewer, Some(run)).await?.markup) }
+        @if let Some(run) = task.runs.last().filter(|_| is_open) {
+            (approval::cards(&viewer, Some(run)).await?.markup)
+        }
         .split #split {
             section.about aria-label="About this task" { (next_steps(&task)) (facts(&task)) }
             .work {
-                @if let Some(error) = task.error.as_ref().filter(|_| view == View::Changes) { (viewer.failure(error)) }
+                @if let Some(error) = task.error.as_ref().filter(|_| view == View::Changes) {
+                    (viewer.failure(error))
+                }
                 nav.tabs #tabs aria-label="This task" {
                     (tab(changes, &format!("/tasks/{id}?view=changes"), view == View::Changes))
                     (tab(activity, &format!("/tasks/{id}?view=activity"), view == View::Activity))
                 }
-                section #view { h2.unseen { @if view == View::Changes { "Changes" } @else { "Activity" } } (main) }
+                section #view {
+                    h2.unseen { @if view == View::Changes { "Changes" } @else { "Activity" } } (main)
+                }
                 (reply_form(&task))
             }
         }
@@ -81,7 +92,9 @@ fn next_steps(task: &Task) -> Markup {
     html! {
         @if task.state == Ready { (apply_line(task.id)) }
         .actions #actions {
-            @if matches!(task.state, Failed | Cancelled | Dropped) { (action("Retry", "primary", &route("retry"), "{}")) }
+            @if matches!(task.state, Failed | Cancelled | Dropped) {
+                (action("Retry", "primary", &route("retry"), "{}"))
+            }
             @if task.state.is_open() { (action("Cancel", "", &route("cancel"), "{}")) }
             @else if !task.state.is_settled() { (action("Drop", "", &route("drop"), "{}")) }
             @if task.settings.group.is_some() { a.button href={ "/tasks/" (task.id) "/group" } { "Compare" } }
@@ -100,12 +113,16 @@ fn facts(task: &Task) -> Markup {
         dt { "Agent" } dd { (agent(task)) @if let Some(model) = &settings.model { ", " (text::line(model)) } }
         dt { "From" } dd { (task_progress::base(task)) }
         @if let Some(change) = &task.change { dt { "Change" } dd { (parts::totals(&change.stat)) } }
-        dt { "Check" } dd { @if let Some(check) = &settings.check { code { (clip(check, 200)) } } @else { "none" } }
+        dt { "Check" }
+        dd { @if let Some(check) = &settings.check { code { (clip(check, 200)) } } @else { "none" } }
         dt { "Tokens" } dd { (tables::tokens(task.usage)) }
         @if !task.conflicts.is_empty() { dt { "Conflicts" } dd { (clip(&task.conflicts.join(", "), 400)) } }
-        @if !task.denials.is_empty() { dt { "Denied" } dd { (lines(task.denials.iter().map(denials::line).collect())) } }
+        @if !task.denials.is_empty() {
+            dt { "Denied" } dd { (lines(task.denials.iter().map(denials::line).collect())) }
+        }
         @if !task.late.is_empty() {
-            dt { "Kept aside" } dd { (text::count(task.late.len(), "late checkpoint")) "; see " code { "iop show " (task.id) } }
+            dt { "Kept aside" }
+            dd { (text::count(task.late.len(), "late checkpoint")) "; see " code { "iop show " (task.id) } }
         }
     } }
 }
@@ -124,14 +141,18 @@ async fn timeline(viewer: &Viewer, task: &Task, choice: &Choice) -> Result<Marku
                 a href=(address(number)) aria-current=[(number == chosen).then_some("true")] { "Run " (number) }
                 (run_badge(&run))
                 span { (task_progress::account(&run)) }
-                @if let (Some(start), Some(end)) = (run.started_at, run.ended_at) { span { (text::took(start, end)) } }
+                @if let (Some(start), Some(end)) = (run.started_at, run.ended_at) {
+                    span { (text::took(start, end)) }
+                }
                 (viewer.ago(run.created_at))
             }
             @if number == chosen {
                 (asked(&run.prompt))
                 (transcript::show(viewer, &run, choice.before, &(address(number) + "&")).await?)
             } @else {
-                p.note { (clip(&run.error.as_ref().map_or(run.text.clone(), |it| viewer.message(&it.message)), 200)) }
+                p.note {
+                    (clip(&run.error.as_ref().map_or(run.text.clone(), |it| viewer.message(&it.message)), 200))
+                }
             }
         } });
     }
@@ -148,7 +169,8 @@ pub fn asked(prompt: &str) -> Markup {
 }
 
 fn reply_form(task: &Task) -> Markup {
-    html! { form.reply id={ "reply-" (task.id) } data-post={ "/v1/tasks/" (task.id) "/reply" } data-go={ "/tasks/" (task.id) } {
+    html! { form.reply id={ "reply-" (task.id) } data-post={ "/v1/tasks/" (task.id) "/reply" }
+        data-go={ "/tasks/" (task.id) } {
         @for reply in &task.replies { p.aside { "Waits for this run to end: " (clip(&reply.text, 200)) } }
         label for="prompt" { "Reply" }
         textarea #prompt name="prompt" rows="3" placeholder="Tell the agent what to do next" {}
@@ -166,7 +188,10 @@ pub async fn compare(viewer: Viewer, Path(id): Path<TaskId>) -> Result<Page, Api
     }
     let body = html! {
         header.heading {
-            p.meta { span { (text::count(columns.len(), "task")) " side by side" } span { (clip(&task.repository_name, 60)) } }
+            p.meta {
+                span { (text::count(columns.len(), "task")) " side by side" }
+                span { (clip(&task.repository_name, 60)) }
+            }
             h1 { (title(&task.prompt)) }
         }
         .columns { @for column in columns { (column) } }
@@ -190,7 +215,10 @@ fn column(viewer: &Viewer, task: &Task) -> Markup {
             ul.index { @for file in change.stat.files.iter().take(FILES_MAX) {
                 li { code { (text::name(&file.path)) } (parts::lines_changed(file.added, file.removed)) }
             } }
-            p { a href={ "/tasks/" (task.id) "?view=changes" } { "Read the diff" } ": " (parts::totals(&change.stat)) }
+            p {
+                a href={ "/tasks/" (task.id) "?view=changes" } { "Read the diff" } ": "
+                (parts::totals(&change.stat))
+            }
         }
         (excerpt(&task.text, 2 << 10, markdown::render))
         @if task.state == TaskState::Ready { (apply_line(task.id)) }

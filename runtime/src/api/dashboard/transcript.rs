@@ -29,9 +29,14 @@ pub async fn show(viewer: &Viewer, run: &Run, before: Option<u64>, address: &str
         }
         @for step in &steps { (show_step(viewer, step)) }
         @if before.is_some() {
-            p.omitted { "Later events are left out. " a href=(address.trim_end_matches(['?', '&'])) { "Show the latest" } }
+            p.omitted {
+                "Later events are left out. "
+                a href=(address.trim_end_matches(['?', '&'])) { "Show the latest" }
+            }
         } @else if !run.state.has_ended() {
-            p.working #working { (run.waiting_for.as_ref().map_or("Working".to_owned(), |what| viewer.waiting(what))) }
+            p.working #working {
+                (run.waiting_for.as_ref().map_or("Working".to_owned(), |what| viewer.waiting(what)))
+            }
         }
     } })
 }

@@ -1,6 +1,6 @@
 // Comments on the lines of a diff. They are kept on this device until they have gone back as one reply.
 
-/** @typedef {{commit: string, path: string, place: string, code: string, text: string}} Comment */
+/** @typedef {{path: string, place: string, code: string, text: string}} Comment */
 
 function storageKey() {
   return `iop-comments-${document.querySelector("form.reply")?.id}`;
@@ -14,7 +14,6 @@ function comments() {
 /** @param {HTMLElement} line @returns {Comment} */
 function blankFor(line) {
   return {
-    commit: line.closest(".diff")?.getAttribute("data-commit") ?? "",
     path: line.closest(".file")?.getAttribute("data-path") ?? "",
     place: line.dataset.place ?? "",
     code: line.querySelector("code")?.textContent ?? "",
@@ -24,7 +23,7 @@ function blankFor(line) {
 
 /** @param {Comment} a @param {Comment} b */
 function isSameLine(a, b) {
-  return a.commit === b.commit && a.path === b.path && a.place === b.place;
+  return a.path === b.path && a.place === b.place && a.code === b.code;
 }
 
 /** @param {Comment} comment */
@@ -41,7 +40,14 @@ function showCount() {
   const label = document.getElementById("comment-count");
   const hint = document.querySelector(".diff") ? "Press a line's number to comment on it." : "";
   const counted = `${count} ${count === 1 ? "comment" : "comments"} on the diff will go with it.`;
-  if (label) label.textContent = count ? counted : hint;
+  // A later change may no longer have a comment's line, where it could be deleted.
+  const discard = Object.assign(document.createElement("button"), {
+    type: "button",
+    className: "plain",
+    textContent: "Discard",
+    onclick: forgetComments,
+  });
+  label?.replaceChildren(...(count ? [counted, discard] : [hint]));
 }
 
 /** @param {HTMLElement} line @param {string} text */
@@ -86,6 +92,7 @@ export function withComments(reply) {
 export function forgetComments() {
   localStorage.removeItem(storageKey());
   for (const editor of document.querySelectorAll("textarea.comment")) editor.remove();
+  showCount();
 }
 
 document.addEventListener("click", ({ target }) => {

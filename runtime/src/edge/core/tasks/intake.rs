@@ -85,7 +85,9 @@ fn repeated(earlier: Task, again: &NewTask) -> Result<Task, Refusal> {
     let has_same_targets = !earlier.messages.is_empty()
         || earlier.targets.len() == again.targets.len()
             && earlier.targets.iter().zip(&again.targets).all(is_same_target);
-    let asked = (&earlier.prompt, &earlier.repository, &earlier.settings);
+    // A task from before there were groups has none.
+    let group = earlier.settings.group.clone().or(again.settings.group.clone());
+    let asked = (&earlier.prompt, &earlier.repository, &TaskSettings { group, ..earlier.settings.clone() });
     if has_same_targets && asked == (&again.prompt, &again.repository, &again.settings) {
         return Ok(earlier);
     }
