@@ -39,6 +39,9 @@ pub(crate) trait Adapter: Send + Sync {
         Err(format!("{profile} has no way to tell its quota"))
     }
 
+    /// It gets no more runs, so it keeps no process for one. Those that have a run go on.
+    fn wind_down(&self) {}
+
     /// Returns once no process of this adapter is left.
     async fn stop(&self) {}
 }

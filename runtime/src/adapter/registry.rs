@@ -99,6 +99,10 @@ impl Registry {
         }
     }
 
+    pub fn wind_down(&self) {
+        self.adapters.iter().for_each(|adapter| adapter.wind_down());
+    }
+
     pub fn targets(&self) -> Vec<Target> {
         self.targets.iter().map(|(target, _)| target.clone()).collect()
     }

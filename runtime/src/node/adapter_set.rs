@@ -155,6 +155,7 @@ impl AdapterSet {
     /// Lets its runs end, then stops the adapters.
     pub async fn close(&self) {
         self.closing.cancel();
+        self.started().registry.wind_down();
         self.tasks.close();
         self.tasks.wait().await;
         self.started().registry.stop().await;

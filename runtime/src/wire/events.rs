@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::pb::{self, event::Kind};
 use super::{FromNode, json, time};
 use crate::domain::usage::{Reading, Source, Window};
-use crate::domain::{Body, Denial, ErrorKind, Failure, TokenUsage, is_too_deep};
+use crate::domain::{Body, Denial, DiffStat, ErrorKind, Failure, TokenUsage, is_too_deep};
 
 impl From<Body> for pb::Event {
     fn from(body: Body) -> Self {
@@ -39,8 +39,10 @@ impl From<Body> for pb::Event {
             }
             Body::Phase { phase } => Kind::Phase(phase.to_string()),
             Body::Check(check) => Kind::Check(check.into()),
-            // The edge makes this event itself, of a `Delivery`.
-            Body::Checkpoint { commit: _, stat: _ } => return Self { kind: None, denial: None },
+            Body::Checkpoint { commit, stat } => Kind::Delivered(pb::Delivered {
+                commit: commit.to_string(),
+                files_changed: stat.files_changed,
+            }),
             Body::Complete {
                 text: _,
                 finish,
@@ -83,6 +85,10 @@ impl From<pb::Event> for Body {
                 phase.parse().map_or_else(|_| unknown(), |phase| Self::Phase { phase })
             }
             Some(Kind::Check(check)) => check.try_into().map_or_else(|_| unknown(), Self::Check),
+            Some(Kind::Delivered(pb::Delivered { commit, files_changed })) => {
+                let stat = DiffStat { files_changed, ..DiffStat::default() };
+                commit.try_into().map_or_else(|_| unknown(), |commit| Self::Checkpoint { commit, stat })
+            }
             Some(Kind::Start(_)) => Self::Start,
             Some(Kind::Delta(text)) => Self::Delta { text },
             Some(Kind::Reset(_)) => Self::Reset,

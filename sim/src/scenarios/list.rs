@@ -229,6 +229,14 @@ scenarios! {
         scenario.during(4.6..6.0, Node(0), Restart);
     }
 
+    fn a_replaced_setup_keeps_no_idle_process_while_its_probe_goes_on(scenario) {
+        scenario.node([Warm(Claude), Warm(Opencode)]).max_idle = 1;
+        scenario.during(1.0..4.0, Node(0), Flawed(Flaw::UsageNeverLoads));
+        scenario.plan.probes.push(seconds(2.0));
+        scenario.during(2.5..2.5, Clients, Reset);
+        scenario.during(4.5..5.0, Edge, NewSetup);
+    }
+
     fn a_probe_that_outlasts_its_client_is_no_idle_process(scenario) {
         scenario.node([Lines(Codex), Headless(Codex)]).max_idle = 1;
         scenario.during(1.0..4.0, Node(0), Flawed(Flaw::UsageNeverLoads));

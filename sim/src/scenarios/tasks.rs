@@ -77,6 +77,13 @@ scenarios! {
         scenario.passes_through("task's session resumed");
     }
 
+    fn a_restore_that_loses_a_last_checkpoint_makes_no_task_end_without_it(scenario) {
+        scenario.node([Once]);
+        scenario.task(2.0, Once, SLOW).checked_by(Verdict::Passes).ends_with([State(Ready), Runs(2)]);
+        // Its checkpoint is stored in this time, and none of its events.
+        scenario.during(7.25..7.4, Edge, Restore);
+    }
+
     fn a_reserve_holds_back_tasks_and_no_other_run(scenario) {
         let node = scenario.node([CLAUDE]);
         (node.reserve_percent, node.script.session_used) = (Some(20), Some(90));

@@ -252,6 +252,10 @@ impl Adapter for Cli {
         probe::read(&self.account(profile).map_err(|failure| failure.message)?.profile).await
     }
 
+    fn wind_down(&self) {
+        self.accounts.iter().for_each(|account| account.profile.stopping.cancel());
+    }
+
     async fn stop(&self) {
         join_all(self.accounts.iter().map(|account| account.profile.stop())).await;
     }

@@ -45,6 +45,12 @@ impl Core {
                     self.on_work(&account);
                     self.record(now, &id, body);
                 }
+                // It was recorded when it was delivered.
+                Body::Checkpoint { commit, stat } if self.has_checkpoint(&id, &commit, &stat) => {}
+                Body::Checkpoint { .. } => {
+                    let message = "the run's last checkpoint is missing; was the edge's store restored?";
+                    return self.fail(now, &id, Failure::new(ErrorKind::Interrupted, message));
+                }
                 Body::Check(ref check) => {
                     self.on_check(now, &id, check);
                     self.record(now, &id, body);

@@ -20,6 +20,9 @@ pub fn ready_means_checked(evidence: &Evidence, history: &TaskHistory) -> Findin
         let last = evidence.run(task.runs.last().expect("a task begins with a run"));
         let is_complete = last.events.iter().any(|(_, event)| matches!(event.body, Body::Complete { .. }));
         require!(FailureIsNeverSuccess, is_complete, "is {}, and its last run did not complete", task.state);
+        let visits = evidence.visits(last);
+        let has_work = visits.is_empty() || visits.iter().any(|visit| visit.last().1 == *files);
+        require!(NoWorkIsLost, has_work, "is {} without the work of its last run", task.state);
         let is_ready = task.state == TaskState::Ready;
         let has_change = files != evidence.files(&task.base.commit);
         require!(

@@ -8,8 +8,8 @@ use super::course::{self, Next};
 use super::intake::check_uploaded;
 use super::prompts;
 use crate::domain::{
-    Body, CheckResult, Checkpoint, Denial, DiffStat, ErrorKind, Failure, LateCheckpoint, Request, Role,
-    RunId, Task, TaskMessage, TaskState, Work,
+    Body, CheckResult, Checkpoint, CommitId, Denial, DiffStat, ErrorKind, Failure, LateCheckpoint, Request,
+    Role, RunId, Task, TaskMessage, TaskState, Work,
 };
 use crate::edge::core::run::OpenRun;
 use crate::edge::core::{Core, LinkId};
@@ -89,7 +89,7 @@ impl Core {
         let is_empty = stat.files_changed == 0;
         let live = self.runs.get(&attempt.run).and_then(OpenRun::attempt);
         let is_live = live.is_some_and(|live| live.number == attempt.number && live.account.node == node);
-        if task.change.as_ref().map_or(is_empty, |change| change.commit == commit) || is_empty && !is_live {
+        if is_change(&task, &commit, &stat) || is_empty && !is_live {
             return Ok(());
         }
         if !is_empty {
@@ -109,6 +109,15 @@ impl Core {
         }
         self.store_task(now, task, found, None);
         Ok(())
+    }
+
+    pub(in crate::edge::core) fn has_checkpoint(
+        &self,
+        id: &RunId,
+        commit: &CommitId,
+        stat: &DiffStat,
+    ) -> bool {
+        self.task_of(&self.runs[id]).is_some_and(|task| is_change(&task, commit, stat))
     }
 
     pub(in crate::edge::core) fn on_check(&mut self, now: Now, id: &RunId, check: &CheckResult) {
@@ -182,6 +191,10 @@ impl Core {
 }
 
 /// The task's check was of the change before, so it goes.
+fn is_change(task: &Task, commit: &CommitId, stat: &DiffStat) -> bool {
+    task.change.as_ref().map_or(stat.files_changed == 0, |change| change.commit == *commit)
+}
+
 pub fn set_change(task: &mut Task, checkpoint: Option<Checkpoint>) {
     task.change = checkpoint.filter(|checkpoint| checkpoint.stat.files_changed > 0);
     task.change.iter_mut().for_each(|change| change.stat.files.truncate(LISTED_FILES_MAX));

@@ -282,3 +282,12 @@ fn a_node_that_knows_no_tasks_gets_none() {
     bench.submit_task(new_task(TARGET), None).unwrap();
     assert!(bench.task().error.unwrap().message.contains("upgrade iop there"));
 }
+
+#[test]
+fn a_run_whose_last_checkpoint_the_edge_has_lost_does_not_complete() {
+    let (mut bench, link) = Bench::with_task();
+    let (run, Checkpoint { commit, stat, .. }) = (bench.latest_run(), checkpoint(1));
+    bench.report(link, &run, 1, &[Body::Checkpoint { commit, stat }, complete()]);
+    assert_eq!(bench.run(&run).error.unwrap().kind, ErrorKind::Interrupted);
+    assert_eq!((bench.task().state, bench.task().runs.len()), (TaskState::Queued, 2));
+}

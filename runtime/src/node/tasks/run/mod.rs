@@ -19,8 +19,8 @@ use super::transfer::TransferError;
 use super::{Tasks, Undelivered};
 use crate::adapter::{Decision, Sink};
 use crate::domain::{
-    Attachment, AttemptId, Body, CheckResult, Checkpoint, ErrorKind, Failure, Outcome, Request, TaskPhase,
-    Work,
+    Attachment, AttemptId, Body, CheckResult, Checkpoint, DiffStat, ErrorKind, Failure, Outcome, Request,
+    TaskPhase, Work,
 };
 use crate::host::{Checkout, Recorded};
 use crate::node::adapter_set::AdapterSet;
@@ -214,6 +214,10 @@ impl TaskRun<'_> {
         };
         let has_change =
             checkpoint.as_ref().map_or(self.work.start.is_some(), |it| it.stat.files_changed > 0);
+        let receipt = checkpoint.as_ref().map(|Checkpoint { commit, stat, .. }| Body::Checkpoint {
+            commit: commit.clone(),
+            stat: DiffStat { files: Vec::new(), ..*stat },
+        });
         let checkout = lease.checkout();
         let checking = async {
             let is_due = has_finished && has_change && too_large.is_empty();
@@ -224,7 +228,12 @@ impl TaskRun<'_> {
         let delivering =
             checkpoint.map(|checkpoint| self.tasks.deliver_last(lease, self.delivery(checkpoint)));
         let (delivered, check) = tokio::join!(OptionFuture::from(delivering), checking);
-        Ok((delivered.transpose()?.unwrap_or(Ok(())).and(all_fit(&too_large)), check))
+        let delivered = delivered.transpose()?.unwrap_or(Ok(()));
+        // Unlike the call, an event is sent again to an edge that was restored from before it.
+        if let (Ok(()), Some(receipt)) = (&delivered, receipt) {
+            sink.emit(receipt).await;
+        }
+        Ok((delivered.and(all_fit(&too_large)), check))
     }
 
     /// Gives no checkpoint if the edge surely has these very files as the task's.
