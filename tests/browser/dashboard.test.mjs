@@ -115,7 +115,7 @@ for (const screen of Object.keys(SCREENS)) {
       await press(page, "Sign out");
       await see(page, "Sign in from a terminal");
       await inspect(page, "signed-out");
-      assert.deepEqual((await fleet.api("/v1/tokens")).tokens, []);
+      await waitFor("its token to go", async () => (await fleet.api("/v1/tokens")).tokens.length === 0);
     });
 
     test("a morning: see what needs you, answer, review and reply", async (t) => {

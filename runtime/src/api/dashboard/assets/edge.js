@@ -3,6 +3,9 @@
 const DEVICE = "iop-device";
 const REPLY_WAIT_MS = 20_000;
 
+/** Signing out ends the requests that are under way. */
+let session = new AbortController();
+
 export class Refusal extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
@@ -33,7 +36,8 @@ export async function call(path, options = {}) {
     ...(token && { authorization: `Bearer ${token}` }),
     "x-time-zone": Intl.DateTimeFormat().resolvedOptions().timeZone,
   };
-  const response = await fetch(path, { signal: AbortSignal.timeout(REPLY_WAIT_MS), ...options, headers });
+  const signal = AbortSignal.any([session.signal, options.signal ?? AbortSignal.timeout(REPLY_WAIT_MS)]);
+  const response = await fetch(path, { ...options, headers, signal });
   if (response.ok) return response;
   if (response.status === 401 && token === device()?.token) localStorage.removeItem(DEVICE);
   const body = await response.json().catch(() => null);
@@ -46,11 +50,19 @@ export async function signIn(code) {
   if (response.status === 201) localStorage.setItem(DEVICE, await response.text());
 }
 
-/** It fires `begin`, so that a stream is let go before the edge breaks it off. */
-export const signingOut = new EventTarget();
-
+/** Nothing else uses the token while it is removed, since the edge would refuse that or break it off. */
 export async function signOut() {
-  signingOut.dispatchEvent(new Event("begin"));
-  await call(`/v1/tokens/${encodeURIComponent(device()?.name ?? "")}`, { method: "DELETE" });
-  localStorage.clear();
+  const own = device();
+  if (!own) return;
+  localStorage.removeItem(DEVICE);
+  session.abort();
+  session = new AbortController();
+  try {
+    const headers = { authorization: `Bearer ${own.token}` };
+    await call(`/v1/tokens/${encodeURIComponent(own.name)}`, { method: "DELETE", headers });
+    localStorage.clear();
+  } catch (error) {
+    localStorage.setItem(DEVICE, JSON.stringify(own));
+    throw error;
+  }
 }

@@ -1,7 +1,7 @@
 // One tab reads `/v1/events` and tells the others, since a browser allows only six connections to a host.
 // They agree on which by messages, because Web Locks would need HTTPS.
 
-import { call, device, randomId, signingOut } from "./edge.js";
+import { call, device, randomId } from "./edge.js";
 
 /** The edge sends something every three seconds. */
 const SILENCE_MAX_MS = 10_000;
@@ -71,10 +71,6 @@ export function follow(hear) {
   addEventListener("pagehide", () => {
     if (leading) tabs.postMessage({ from: me, leaves: true });
     stepDown();
-  });
-  signingOut.addEventListener("begin", () => {
-    stepDown();
-    leadAfter(REDIAL_MS);
   });
   addEventListener("pageshow", (event) => event.persisted && join());
   // The reader may be a tab that the phone has put to sleep.
