@@ -1,5 +1,6 @@
 //! The parts of a request, with refusals that name what is wrong.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -8,6 +9,7 @@ use axum::http::request::Parts;
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body;
+use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -40,8 +42,23 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        parse(&RawBody::from_request(request, state).await?.0).map(Self)
+        let body = RawBody::from_request(request, state).await?.0;
+        let parsed =
+            parse(&body).or_else(|refusal| with_plain_integers(&body).map_or(Err(refusal), |it| parse(&it)));
+        parsed.map(Self)
     }
+}
+
+/// To a JSON schema `60.0` is an integer, and to serde it is not. `None` if the body has no such number.
+fn with_plain_integers(body: &[u8]) -> Option<Vec<u8>> {
+    static STRING_OR_ZEROS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|\.0+\b"#).expect("the pattern is valid"));
+    memchr::memmem::find(body, b".0")?;
+    let mut plain = None;
+    for zeros in STRING_OR_ZEROS.find_iter(body).filter(|found| found.as_bytes()[0] == b'.') {
+        plain.get_or_insert_with(|| body.to_vec())[zeros.range()].fill(b' ');
+    }
+    plain
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {

@@ -782,7 +782,9 @@ components:
           description: Its artifact is a JSON list of Attachment
           required: [artifact, has_images]
           additionalProperties: false
-          properties: {artifact: {$ref: "#/components/schemas/Artifact"}, has_images: {type: boolean}}
+          properties:
+            artifact: {allOf: [$ref: "#/components/schemas/Artifact", properties: {bytes: {maximum: 16777216}}]}
+            has_images: {type: boolean}
     TaskReply:
       type: object
       additionalProperties: false

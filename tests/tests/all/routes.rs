@@ -315,3 +315,15 @@ fn replies_are_as_the_openapi_document_says() {
     assert_eq!(api.node("laptop"), Value::Null);
     assert!(!fits(&document, &document["components"]["schemas"]["Run"], &approval));
 }
+
+#[test]
+fn a_whole_number_may_have_a_zero_fraction() {
+    let fleet = Fleet::setup().start();
+    let submit = |seconds: &str| {
+        let body = format!(r#"{{"target": "mock-echo", "prompt": "\" 1.0 ", "timeout_sec": {seconds}}}"#);
+        fleet.api.call("POST", "/v1/runs", &[], body)
+    };
+    let run = submit("60.0").expect(201);
+    assert_eq!((&run["prompt"], &run["options"]["timeout_sec"]), (&json!("\" 1.0 "), &json!(60)));
+    submit("60.05").expect(400);
+}
