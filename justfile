@@ -7,14 +7,14 @@ check:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets --locked -- -D warnings
 
-typed := "tests/bench/calls.py tests/bench/memory.py tests/bench/search.py tests/bench/tasks.py"
+typed := "tests/bench/calls.py tests/bench/memory.py tests/bench/postgres.py tests/bench/search.py tests/bench/tasks.py"
 
 assets := "runtime/src/api/dashboard/assets"
 clis := env("IOP_CLIS", "/var/tmp/iop-clis")
 
 # Lint the scripts of the dashboard, of CI, of the newer benchmarks and of tests, and check the types of those that have them
 lint-scripts:
-    shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks tests/browser/run
+    shellcheck .ci/* sim/mutants/run tests/compat tests/smoke-tasks tests/browser/run tests/postgres/*
     ruff check --no-cache --line-length 120 {{typed}} tests/clis/sdks/quickstarts.py
     mypy --strict --follow-imports silent --cache-dir /dev/null {{typed}}
     biome lint --error-on-warnings tests/clis/sdks/quickstart.mjs tests/browser {{assets}}
@@ -34,6 +34,10 @@ limits:
 smoke:
     tests/smoke
     tests/smoke-tasks
+
+# Test the store, standbys and tasks on a throwaway server of Debian's PostgreSQL
+postgres:
+    tests/postgres/run
 
 # Test today's edge with the first release's node, and the other way round
 compat:
@@ -61,6 +65,6 @@ browser *PATTERN:
     tests/clis/install
     tests/browser/run {{quote(PATTERN)}}
 
-# Measure iop beside a peer and a bare pipe, warm calls, how it grows, its search, its peak memory, tasks and the dashboard (needs root)
+# Measure iop beside a peer and a bare pipe, warm calls, how it grows, its search, its peak memory, tasks, the dashboard and PostgreSQL (needs root)
 bench *PARTS:
     tests/bench/run {{PARTS}}

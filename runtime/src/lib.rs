@@ -35,7 +35,8 @@ mod notify;
 pub mod programs;
 mod repository;
 pub mod run;
-mod store;
+#[doc(hidden)]
+pub mod store;
 mod terminal;
 mod timers;
 mod unauthenticated;

@@ -89,3 +89,5 @@ pub const TIMEOUT_SEC_MAX: u32 = 7 * 24 * 3600;
 pub const STOP_GRACE: Duration = Duration::from_secs(8);
 /// How long a node may take to read an account's quota, by all routes together.
 pub const PROBE_TIME_MAX: Duration = Duration::from_secs(30);
+/// The addresses that a node dials.
+pub const EDGES_MAX: usize = 16;

@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 
 use iop::domain::Body;
 
-use crate::history::{CheckoutStep, Death, Fact, Step, TaskStep, Trace};
+use crate::history::{CheckoutStep, Death, Fact, LeaseStep, Step, TaskStep, Trace};
 use crate::plan::Plan;
 
 /// A line of the runtime that holds this marks a rare path, whose name follows.
@@ -46,6 +46,7 @@ impl Tally {
                     let program = if place.node().is_some() { "node" } else { "edge" };
                     count(&mut tally.paths, &format!("{program} killed: {seam:?}"), 1);
                 }
+                Fact::Lease(_, LeaseStep::Fenced(_)) => count(&mut tally.paths, "commit fenced off", 1),
                 Fact::Logged { path: Some(path), .. } => count(&mut tally.paths, path, 1),
                 _ => {}
             }

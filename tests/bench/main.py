@@ -11,6 +11,7 @@ import calls
 import growth
 import memory
 import peers
+import postgres
 import search
 import tasks
 
@@ -24,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iop", type=Path, required=True, help="the folder of iop's binaries")
     parser.add_argument("--peer", type=Path, required=True, help="sandbox-agent's binary")
-    parser.add_argument("parts", nargs="*", help="peers, agents, calls, growth, search, memory, tasks or dashboard; by default all")
+    parser.add_argument("parts", nargs="*", help="peers, agents, calls, growth, search, memory, tasks, dashboard or postgres; by default all")
     args = parser.parse_args()
     parts = {
         "peers": lambda: peers.compare(args.iop, args.peer),
@@ -35,6 +36,7 @@ def main() -> None:
         "memory": lambda: memory.compare(args.iop),
         "tasks": lambda: tasks.compare(args.iop),
         "dashboard": lambda: dashboard(args.iop),
+        "postgres": lambda: postgres.compare(args.iop),
     }
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -151,9 +151,9 @@ class SandboxAgent(Acp):
 class Iop:
     """Client, edge, node and agent, with every run stored. Its process is the node."""
 
-    def __init__(self, binaries: Path) -> None:
+    def __init__(self, binaries: Path, store: str | None = None) -> None:
         profile = {"agent": "acp", "command": AGENT[0], "args": AGENT[1:]}
-        self.fleet = Fleet(binaries, {"cli": {"profiles": {"bench": profile}}})
+        self.fleet = Fleet(binaries, {"cli": {"profiles": {"bench": profile}}}, store=store)
 
     def start(self) -> None:
         self.fleet.start_edge()

@@ -84,7 +84,7 @@ def growth_table(steps: Iterable[tuple[str, dict[str, float], dict[str, float]]]
 class Fleet:
     """Every setting that is not given here has its default."""
 
-    def __init__(self, binaries: Path, adapters: Json, nodes: int = 1, max_runs: int = 8) -> None:
+    def __init__(self, binaries: Path, adapters: Json, nodes: int = 1, max_runs: int = 8, store: str | None = None) -> None:
         self.binaries, self.scratch = binaries, tempfile.TemporaryDirectory()
         self.folder, self.link_port, self.api_port = Path(self.scratch.name), free_port(), free_port()
         self.processes: list[subprocess.Popen] = []
@@ -96,7 +96,7 @@ class Fleet:
             "api": {"listen": f"127.0.0.1:{self.api_port}", "token": TOKEN},
             "nodes": [{"alias": f"n{n}", "token": f"token-{n}", **entry} for n in range(nodes)],
         }
-        (self.folder / "edge.yaml").write_text(json.dumps(config))
+        (self.folder / "edge.yaml").write_text(json.dumps(config | ({"store": store} if store else {})))
 
     def __enter__(self) -> "Fleet":
         return self
@@ -120,16 +120,17 @@ class Fleet:
         def answers() -> bool:
             self.http = http.client.HTTPConnection("127.0.0.1", self.api_port, timeout=STALL_S)
             try:
-                return bool(self.call("GET", "/v1/runs?limit=0"))
+                with self.send("GET", "/v1/runs?limit=0", None, "application/json") as response:
+                    return bool(response.read()) and response.status == 200
             except ConnectionError:
                 return False
 
         wait_for(answers, 0.0005)
 
-    def start_nodes(self, env: dict[str, str] | None = None) -> None:
-        self.nodes = []
+    def start_nodes(self, env: dict[str, str] | None = None, other_ports: Sequence[int] = ()) -> None:
+        self.nodes, edges = [], [f"127.0.0.1:{port}" for port in (self.link_port, *other_ports)]
         for n in range(self.count):
-            config = {"edge": f"127.0.0.1:{self.link_port}", "token": f"token-{n}", "data_dir": f"n{n}"}
+            config = {"edge": edges if other_ports else edges[0], "token": f"token-{n}", "data_dir": f"n{n}"}
             (self.folder / f"n{n}.yaml").write_text(json.dumps(config))
             self.nodes.append(self.launch("iop-node", f"n{n}.yaml", env=env))
         self.wait_online()

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use serde_yaml::Value as Yaml;
 
+use crate::postgres::database_for_a_fleet;
 use crate::{Api, Port, Process, Sandbox, wait_until};
 
 /// The first node's alias.
@@ -87,6 +88,14 @@ impl Setup {
             "nodes": nodes,
         }));
         merge(&mut config, edge);
+        // A test that names a `data_dir` or a store has chosen its own.
+        let has_chosen =
+            config["data_dir"] != "data/edge" || !config["store"].is_null() || !config["store_env"].is_null();
+        if !has_chosen
+            && let Some(url) = database_for_a_fleet(sandbox.root().file_name().unwrap().to_str().unwrap())
+        {
+            config["store"] = url.into();
+        }
         sandbox.write("edge.yaml", serde_yaml::to_string(&config).unwrap());
 
         let api = Api { url: format!("http://{}", api_port.address()), token: Some(API_TOKEN.to_owned()) };
@@ -144,6 +153,7 @@ impl Fleet {
             assert!(self.edge.is_running(), "the edge has ended");
             std::net::TcpStream::connect(self.api_port.address()).is_ok()
         });
+        self.wait_leading();
         self.nodes.iter_mut().for_each(Process::start);
         self.wait_online();
     }
@@ -151,6 +161,7 @@ impl Fleet {
     /// Waits for every node that is running, and fails at once if one ends.
     #[track_caller]
     pub fn wait_online(&mut self) {
+        self.wait_leading();
         for (node, alias) in self.nodes.iter_mut().zip(&self.aliases) {
             if node.is_running() {
                 wait_until(&format!("{alias} to be online"), || {
@@ -158,6 +169,14 @@ impl Fleet {
                     self.api.node(alias)["online"] == true
                 });
             }
+        }
+    }
+
+    /// On a shared store, an edge starts as a standby.
+    #[track_caller]
+    pub fn wait_leading(&self) {
+        if self.read("edge.yaml").lines().any(|line| line.starts_with("store")) {
+            wait_until("the edge to lead", || self.api.get("/readyz").status == 200);
         }
     }
 

@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{ApiError, HEALTH_PATH, compatible};
+use super::{ApiError, HEALTH_PATH, READY_PATH, compatible};
 use crate::config::Secret;
 use crate::domain::Scope;
 use crate::edge::{Caller, Edge};
@@ -40,7 +40,7 @@ pub fn unauthorized() -> Response {
 /// Turns away callers with no token, or with one whose scope does not reach the route.
 pub async fn guard(request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    if path == HEALTH_PATH {
+    if [HEALTH_PATH, READY_PATH].contains(&path) {
         return next.run(request).await;
     }
     let Some(edge) = request.extensions().get::<Edge>().cloned() else { return unauthorized() };

@@ -1,4 +1,4 @@
-//! For monitoring: `/healthz`, and `/metrics` in Prometheus's text format.
+//! For monitoring: `/healthz`, `/readyz`, and `/metrics` in Prometheus's text format.
 
 use std::fmt::Write;
 
@@ -13,6 +13,7 @@ use crate::domain::bodies::ReceiverStatus;
 use crate::domain::{self, NodeStatus};
 use crate::edge::Stats;
 
+/// It serves `/readyz` too, which a standby has refused before it gets here.
 pub async fn health(State(api): State<Api>) -> Result<Json<Value>, ApiError> {
     api.edge.check_health().await?;
     Ok(Json(json!({"status": "ok"})))

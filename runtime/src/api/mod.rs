@@ -21,7 +21,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use axum::extract::{FromRequestParts, Request};
+use axum::extract::{FromRequestParts, Request, State};
 use axum::handler::Handler;
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, Uri, header};
@@ -43,6 +43,7 @@ use crate::host::{Host, Listener};
 use crate::notify::Notifier;
 
 const HEALTH_PATH: &str = "/healthz";
+const READY_PATH: &str = "/readyz";
 const PREFLIGHT_CACHE_TIME: Duration = Duration::from_secs(600);
 
 /// Serves the API and sends notices, until `shutdown`.
@@ -63,7 +64,9 @@ pub async fn serve(
         .merge(dashboard::pages(&site))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn(access::guard));
+        .layer(middleware::from_fn(access::guard))
+        // Before the guard, since a standby does not know which tokens there are.
+        .layer(middleware::from_fn_with_state(edge.clone(), refuse_on_standby));
     // A preflight has no token, so it is answered before the guard.
     let router = router.layer(middleware::from_fn(write_error));
     let router = if config.api.origins.is_empty() { router } else { router.layer(cors(&config.api.origins)) };
@@ -171,6 +174,7 @@ fn routes() -> Vec<Route> {
         route(get, "/v1/responses/{id}", compatible::responses::show),
         route(post, "/v1/responses/input_tokens", compatible::tokens::count_response),
         route(get, HEALTH_PATH, metrics::health),
+        route(get, READY_PATH, metrics::health),
         route(get, "/metrics", metrics::show),
         route(get, "/openapi.json", async || Json(&*OPENAPI)),
     ]
@@ -193,6 +197,17 @@ async fn write_error(request: Request, next: Next) -> Response {
         }
         None => response,
     }
+}
+
+async fn refuse_on_standby(
+    State(edge): State<Edge>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if request.uri().path() != HEALTH_PATH {
+        edge.check_leads()?;
+    }
+    Ok(next.run(request).await)
 }
 
 /// Such a connection is closed before long, which must not catch a later request on it.

@@ -490,13 +490,19 @@ paths:
   /healthz:
     get:
       operationId: getHealth
-      summary: Whether the edge can store runs
+      summary: Whether the edge can use its store, as a leader or a standby
       security: []
-      responses:
+      responses: &health
         "200":
           description: It can
           content: {application/json: {schema: {type: object, required: [status], properties: {status: {const: ok}}}}}
         default: *error
+  /readyz:
+    get:
+      operationId: getReadiness
+      summary: Whether the edge can take runs, which a standby cannot
+      security: []
+      responses: *health
   /metrics:
     get:
       operationId: getMetrics

@@ -3,6 +3,7 @@
 
 mod artifacts;
 mod follow;
+mod leader;
 mod local;
 mod routes;
 mod task_routes;
@@ -129,8 +130,8 @@ impl Client {
         self.named.0.is_some()
     }
 
-    pub fn url(&self) -> Result<String, Error> {
-        Ok(self.locate()?.0)
+    pub async fn url(&self) -> Result<String, Error> {
+        Ok(self.locate().await?.0)
     }
 
     pub fn local(&self) -> Option<LocalEdge> {
@@ -138,11 +139,18 @@ impl Client {
     }
 
     /// The URL and the token. They are looked up for each request, since an `iop up` that is started
-    /// again may have another port.
-    fn locate(&self) -> Result<(String, String), Error> {
-        let (url, token) = self.named.clone();
+    /// again may have another port, and another edge may lead by now.
+    async fn locate(&self) -> Result<(String, String), Error> {
+        let (listed, token) = self.named.clone();
+        let urls = listed.iter().flat_map(|listed| listed.split([',', ' '])).filter(|url| !url.is_empty());
         // An SDK's base URL ends in `/v1`, and is soon copied here.
-        let url = url.map(|url| url.trim_end_matches('/').trim_end_matches("/v1").to_owned());
+        let urls =
+            Vec::from_iter(urls.map(|url| url.trim_end_matches('/').trim_end_matches("/v1").to_owned()));
+        let url = match (&listed, &urls[..]) {
+            (None, _) => None,
+            (Some(_), []) => return Err(Error::Setup("IOP_URL lists no URL".to_owned())),
+            (Some(_), urls) => Some(leader::among(&self.host, urls).await?),
+        };
         let is_meant = |local: &LocalEdge| url.as_ref().is_none_or(|url| *url == local.url);
         let local = LocalEdge::find(&self.host).filter(is_meant);
         let was_local = self.local.borrow().is_some();
@@ -169,7 +177,7 @@ impl Client {
         path: &str,
         fill: impl FnOnce(http::Request<'_>) -> http::Request<'_>,
     ) -> Result<Response, Error> {
-        let (url, token) = self.locate()?;
+        let (url, token) = self.locate().await?;
         let http = http::Client::new(self.host.net.clone(), &url)?;
         let request = http.request(method, path).header("authorization", &format!("Bearer {token}"));
         let response = in_time(fill(request).send()).await?;

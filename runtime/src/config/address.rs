@@ -5,9 +5,30 @@ use std::net::{IpAddr, SocketAddr};
 use super::fields::{Field, Problem};
 use super::{EdgeAccess, Secret};
 use crate::http::BaseUrl;
+use crate::limits::EDGES_MAX;
 
 pub fn read(field: &Field<'_>) -> Result<Option<String>, Problem> {
     field.text()?.map(|text| parse(&text).map_err(|why| field.problem(why))).transpose()
+}
+
+/// One address, or a list of them.
+pub fn read_all(field: &Field<'_>) -> Result<Vec<String>, Problem> {
+    let texts = field.items().into_iter().map(|item| Ok(item.text()?.unwrap_or_default()));
+    parse_all(&texts.collect::<Result<Vec<_>, _>>()?.join(",")).map_err(|why| field.problem(why))
+}
+
+fn parse_all(text: &str) -> Result<Vec<String>, String> {
+    let mut addresses = Vec::new();
+    for address in text.split(',').map(str::trim).filter(|address| !address.is_empty()).map(parse) {
+        let address = address?;
+        if addresses.len() == EDGES_MAX {
+            return Err(format!("has more than {EDGES_MAX} addresses"));
+        }
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    Ok(addresses)
 }
 
 /// A port alone is one on loopback.
@@ -76,7 +97,7 @@ pub fn parse_pin(text: &str) -> Result<[u8; 32], String> {
 
 impl EdgeAccess {
     pub(crate) fn is_on_loopback(&self) -> bool {
-        is_loopback(&self.address)
+        self.addresses.iter().all(|address| is_loopback(address))
     }
 }
 
@@ -90,12 +111,12 @@ impl std::str::FromStr for EdgeAccess {
             text.trim().strip_prefix("iop://").and_then(|it| it.rsplit_once('@')).ok_or(FORM)?;
         let (address, pin) = rest.split_once('/').unwrap_or((rest, ""));
         let access = Self {
-            address: parse(address).map_err(|_| FORM)?,
+            addresses: parse_all(address).ok().filter(|all| !all.is_empty()).ok_or(FORM)?,
             token: Secret::checked(token)?,
             pin: (!pin.is_empty()).then(|| parse_pin(pin)).transpose()?,
         };
-        check_token(&access.token, &access.address)?;
-        if access.pin.is_none() && !is_loopback(&access.address) {
+        access.addresses.iter().try_for_each(|address| check_token(&access.token, address))?;
+        if access.pin.is_none() && !access.is_on_loopback() {
             return Err(FORM.to_owned());
         }
         Ok(access)

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::fields::{Field, Problem, keys};
-use super::{ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address, notify};
+use super::{
+    ApiConfig, ConsoleConfig, Context, EdgeConfig, NodeEntry, NodeSetup, adapters, address, notify, store,
+};
 use crate::limits::{QUEUE_RUNS_MAX, TIMEOUT_SEC_MAX};
 
 pub const LISTEN: &str = "127.0.0.1:7700";
@@ -16,11 +18,17 @@ const CONSOLE_TIMEOUT_SEC_SHORT: u32 = 30;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn read(root: &Field<'_>, context: &mut Context) -> Result<EdgeConfig, Problem> {
-    let keys = keys!(root: listen, advertise, data_dir, lost_after_sec, keep_runs_days, api, console, nodes, notify)?;
+    let keys = keys!(root: listen, advertise, data_dir, store, store_env, lost_after_sec, keep_runs_days, api, console, nodes, notify)?;
     let listen = address::read(&keys.listen)?.unwrap_or_else(|| LISTEN.to_owned());
     let api = api(&keys.api, &listen)?;
+    let store = store::read(&keys.store, &keys.store_env)?;
+    if store.is_some() && api.token.is_none() {
+        let fix = "give every edge on this store the same one, as from `openssl rand -hex 16`";
+        return Err(keys.api.problem(format!("has no `token`; {fix}")));
+    }
     Ok(EdgeConfig {
-        advertise: address::read(&keys.advertise)?,
+        store,
+        advertise: address::read_all(&keys.advertise)?,
         data_dir: context.data_dir(&keys.data_dir, "edge")?,
         lost_after: keys.lost_after_sec.seconds(1)?.unwrap_or(LOST_AFTER),
         keep_runs: keys.keep_runs_days.number(1..=36_500)?.map(|days| DAY * days),

@@ -7,6 +7,7 @@ mod fields;
 mod node;
 mod notify;
 mod repository;
+mod store;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -15,6 +16,7 @@ mod yaml;
 pub(crate) use address::{is_loopback, parse_public_url};
 pub(crate) use fields::suggest;
 pub use repository::RepositoryConfig;
+pub use store::{DatabaseUrl, SharedStore, StorePlace, Verify};
 pub use types::*;
 
 use std::path::{Path, PathBuf};

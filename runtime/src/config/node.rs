@@ -23,15 +23,22 @@ pub fn read(root: &Field<'_>, context: &mut Context) -> Result<NodeConfig, Probl
 }
 
 fn access(edge: &Field<'_>, token: &Field<'_>, certificate: &Field<'_>) -> Result<EdgeAccess, Problem> {
-    let address = address::read(edge)?.unwrap_or_else(|| super::edge::LISTEN.to_owned());
+    let mut addresses = address::read_all(edge)?;
+    if addresses.is_empty() {
+        addresses.push(super::edge::LISTEN.to_owned());
+    }
     let secret =
         token.secret()?.ok_or_else(|| token.missing("copy it from this node's entry on the edge"))?;
-    address::check_token(&secret, &address).map_err(|why| token.problem(why))?;
+    for address in &addresses {
+        address::check_token(&secret, address).map_err(|why| token.problem(why))?;
+    }
     let pin = certificate.text()?.map(|text| address::parse_pin(&text)).transpose();
     let pin = pin.map_err(|why| certificate.problem(why))?;
-    if pin.is_none() && !address::is_loopback(&address) {
+    if pin.is_none()
+        && let Some(address) = addresses.iter().find(|address| !address::is_loopback(address))
+    {
         let fix = format!("a link to {address} needs TLS, so copy `certificate` from `iop nodes --json`");
         return Err(certificate.missing(&fix));
     }
-    Ok(EdgeAccess { address, token: secret, pin })
+    Ok(EdgeAccess { addresses, token: secret, pin })
 }

@@ -66,7 +66,8 @@ fn a_tasks_approval_waits_an_hour_unless_a_time_is_set_for_all() {
 fn every_key_reaches_its_field() {
     let config = edge(
         "listen: 0.0.0.0:0
-advertise: edge.example:7700
+advertise: [edge.example:7700, standby.example:7700]
+store_env: IOP_STORE
 data_dir: data/edge
 lost_after_sec: 60
 keep_runs_days: 30
@@ -176,10 +177,14 @@ fn a_profile_that_cannot_work_as_it_reads_is_named() {
 
 #[test]
 fn a_join_string_and_the_keys_give_the_same_node() {
-    let access =
-        EdgeAccess { address: "[fd00::1]:7700".into(), token: Secret("a@b/c".into()), pin: Some([0xab; 32]) };
+    let access = EdgeAccess {
+        addresses: vec!["[fd00::1]:7700".into(), "b:1".into()],
+        token: Secret("a@b/c".into()),
+        pin: Some([0xab; 32]),
+    };
     let expected = NodeConfig { edge: access.clone(), data_dir: "/etc/iop/d".into() };
-    let keys = format!("edge: '[fd00::1]:7700'\ntoken: a@b/c\nedge_certificate: {}", ["AB"; 32].join(":"));
+    let keys =
+        format!("edge: ['[fd00::1]:7700', b:1]\ntoken: a@b/c\nedge_certificate: {}", ["AB"; 32].join(":"));
     for text in [format!("join: {}", access.join_string()), keys] {
         assert_eq!(file(&(text + "\ndata_dir: d")).node().unwrap().config, expected);
     }
@@ -262,4 +267,20 @@ proptest! {
             prop_assert!(error.0.starts_with("/etc/iop/x.yaml"));
         }
     }
+}
+
+#[test]
+fn a_store_that_is_named_wrongly_never_falls_back_to_sqlite() {
+    for (text, why) in [
+        ("store:", "store: is empty"),
+        ("store: edge.db", "is no URL of a PostgreSQL database"),
+        ("store_env: postgres://me:hunter2@db", "must be the name of a variable"),
+        ("store: postgres://db\nstore_env: A", "keep one of the two"),
+        ("store: postgres://db", "api: has no `token`"),
+    ] {
+        let error = file(text).edge().unwrap_err().to_string();
+        assert!(error.contains(why) && !error.contains("hunter2"), "{error}");
+    }
+    let unset = edge("store_env: IOP_STORE\napi: {token: a}").store_place(&Default::default());
+    assert_eq!(unset.err().unwrap(), "IOP_STORE is not set, and `store_env` names it");
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::SharedStore;
 use crate::domain::Approvals;
 
 /// A token. It has no `Display`, and its `Debug` hides it, so that it cannot slip into a log.
@@ -35,9 +36,11 @@ impl std::fmt::Debug for Secret {
 pub struct EdgeConfig {
     /// `host:port`, which nodes dial.
     pub listen: String,
-    /// The `host:port` that a join string names, where other machines cannot dial `listen` as it is.
-    pub advertise: Option<String>,
+    /// Each `host:port` that a join string names. With none, it names `listen`.
+    pub advertise: Vec<String>,
     pub data_dir: PathBuf,
+    /// Absent: SQLite, in `data_dir`.
+    pub store: Option<SharedStore>,
     pub lost_after: Duration,
     /// Runs that ended longer ago are deleted. Absent: none ever is.
     pub keep_runs: Option<Duration>,
@@ -229,11 +232,11 @@ pub struct NodeConfig {
     pub data_dir: PathBuf,
 }
 
-/// All that a node needs to register. As text it is a join string: `iop://TOKEN@HOST:PORT/PIN`.
+/// All that a node needs to register. As text it is a join string: `iop://TOKEN@HOST:PORT,…/PIN`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EdgeAccess {
-    /// `host:port`.
-    pub address: String,
+    /// The `host:port` of each edge that may lead. There is at least one.
+    pub addresses: Vec<String>,
     pub token: Secret,
     /// The SHA-256 of the edge's certificate. With it the link uses TLS; without, it stays on loopback.
     pub pin: Option<[u8; 32]>,
@@ -241,6 +244,11 @@ pub struct EdgeAccess {
 
 impl EdgeAccess {
     pub fn join_string(&self) -> String {
-        format!("iop://{}@{}/{}", self.token.0, self.address, self.pin.map(hex::encode).unwrap_or_default())
+        format!("iop://{}@{}/{}", self.token.0, self.listed(), self.pin.map(hex::encode).unwrap_or_default())
+    }
+
+    /// Its addresses, with commas between them.
+    pub fn listed(&self) -> String {
+        self.addresses.join(",")
     }
 }

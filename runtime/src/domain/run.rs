@@ -156,10 +156,6 @@ impl RunFilter {
     /// The words of a run that has ended are left to the store's index.
     pub fn admits(&self, run: &Run) -> bool {
         let mut targets = std::iter::once(&run.target).chain(&run.served_by);
-        let has_words = || {
-            let prompt = run.prompt.to_lowercase();
-            self.words().all(|word| prompt.contains(word.to_lowercase().trim_end_matches('*')))
-        };
         let is_inside =
             |folder| run.options.cwd.as_ref().is_some_and(|cwd| Path::new(cwd).starts_with(folder));
         self.state.is_none_or(|state| state == run.state)
@@ -171,7 +167,14 @@ impl RunFilter {
             && self.folder.as_ref().is_none_or(is_inside)
             && self.since.is_none_or(|since| since <= run.created_at)
             && self.until.is_none_or(|until| run.created_at < until)
-            && (self.words.is_none() || run.state.has_ended() || has_words())
+            && (run.state.has_ended() || self.has_words_in(&run.prompt))
+    }
+
+    pub fn has_words_in(&self, prompt: &str) -> bool {
+        self.words.is_none() || {
+            let prompt = prompt.to_lowercase();
+            self.words().all(|word| prompt.contains(word.to_lowercase().trim_end_matches('*')))
+        }
     }
 }
 

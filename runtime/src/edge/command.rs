@@ -244,6 +244,20 @@ pub enum Query {
     },
 }
 
+impl Query {
+    pub fn refuse(self, refusal: Refusal) {
+        match self {
+            Self::Runs { reply, .. } => answer(reply, Err(refusal)),
+            Self::Tasks { reply, .. } => answer(reply, Err(refusal)),
+            Self::Approvals { reply } => answer(reply, Err(refusal)),
+            Self::ReceiverCursor { reply, .. } => answer(reply, Err(refusal)),
+            Self::Nodes { reply } => answer(reply, Err(refusal)),
+            Self::Usage { reply, .. } => answer(reply, Err(refusal)),
+            Self::Stats { reply } => answer(reply, Err(refusal)),
+        }
+    }
+}
+
 /// Counts since the edge started, and what is open now.
 #[derive(Clone, Debug, Default)]
 pub struct Stats {

@@ -1,31 +1,32 @@
 //! The loop that feeds the edge's core. It takes all that waits as one batch, looks up what the batch
 //! needs, steps the core, commits once for the whole batch, and only then tells anyone.
 
+mod recovery;
+
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, error, info, warn};
+use tracing::{debug, info, warn};
 
 use super::Refusal;
 use super::command::{Accepted, Caller, Command, HeldReply, NodeAnswer, Query, Stats, answer};
 use super::core::{Core, Effects, LinkId, Question, Submission, Tokens};
+use super::election::{Election, Role};
 use super::live::LiveRuns;
 use crate::config::EdgeConfig;
 use crate::domain::{Body, Event, RunId};
 use crate::host::{Host, Now};
-use crate::store::edge::{Abridged, Found, Lookup, Store, Write};
+use crate::store::edge::{Abridged, Found, Lookup, Snapshot, Store, Write};
 use crate::store::{CommitError, StoreError};
 use crate::timers::sleep_until;
 use crate::wire::{FromEdge, FromNode, Hello};
 
 /// Messages that may wait, and that share one commit. Past it, links and clients are held up.
 const BATCH_MAX: usize = 256;
-const RETRY_DELAY: Duration = Duration::from_millis(200);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long an artifact is kept for a task that is yet to name it.
 const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
@@ -45,6 +46,18 @@ pub enum Message {
     Command(Caller, Command),
 }
 
+impl Message {
+    fn refuse(self, refusal: Refusal) {
+        match self {
+            Self::Command(_, command) => command.refuse(refusal),
+            Self::Hello { outbox, .. } => {
+                _ = outbox.send(FromEdge::Refused { message: refusal.cause, try_later: true })
+            }
+            Self::Frame(..) | Self::Disconnected(_) => {}
+        }
+    }
+}
+
 /// The other ends of the driver's channels.
 pub struct Channels {
     pub mailbox: Mailbox,
@@ -55,7 +68,9 @@ pub struct Channels {
     /// Those that are stored.
     pub tokens: watch::Receiver<Tokens>,
     /// Why the store could not be used, until a commit has succeeded again.
-    pub store_failure: watch::Receiver<Option<String>>,
+    pub store_failure: watch::Receiver<Option<Refusal>>,
+    /// It is a leader's only once the core is restored.
+    pub role: watch::Receiver<Role>,
 }
 
 pub struct Driver {
@@ -70,7 +85,10 @@ pub struct Driver {
     live_runs: LiveRuns,
     last_change: watch::Sender<u64>,
     tokens: watch::Sender<Tokens>,
-    store_failure: watch::Sender<Option<String>>,
+    store_failure: watch::Sender<Option<Refusal>>,
+    role: watch::Sender<Role>,
+    /// On a shared store.
+    election: Option<Election>,
     queries: mpsc::Receiver<Query>,
     /// Last, so that whoever sees it closed finds the store closed too.
     messages: mpsc::Receiver<Message>,
@@ -82,7 +100,11 @@ impl Driver {
         config: EdgeConfig,
         store: Box<dyn Store>,
     ) -> Result<(Self, Channels), StoreError> {
-        let snapshot = store.snapshot().await?;
+        let election = store.lease().map(Election::new);
+        let (role, snapshot) = match election {
+            Some(_) => (Role::Standby, Snapshot::default()),
+            None => (Role::Alone, store.snapshot().await?),
+        };
         let now = host.clock.now();
         let (mailbox, messages) = mpsc::channel(BATCH_MAX);
         let (ask, queries) = mpsc::channel(BATCH_MAX);
@@ -96,6 +118,8 @@ impl Driver {
             waiters: BTreeMap::new(),
             stats: Stats::default(),
             store_failure: watch::Sender::new(None),
+            role: watch::Sender::new(role),
+            election,
             host,
             config,
             store,
@@ -105,6 +129,7 @@ impl Driver {
         driver.publish_tokens();
         let channels = Channels {
             tokens: driver.tokens.subscribe(),
+            role: driver.role.subscribe(),
             mailbox,
             queries: ask,
             live_runs: driver.live_runs.clone(),
@@ -126,10 +151,17 @@ impl Driver {
             let retry_at = stepped.is_err().then(Instant::now);
             shutdown.run_until_cancelled(self.receive(&mut batch, retry_at)).await;
         }
-        self.live_runs.close();
+        self.live_runs.close(Refusal::stopping());
+        if let Some(election) = self.election.take() {
+            election.resign().await;
+        }
     }
 
-    /// Waits for messages or a timer. The core is now just what is stored, so queries may see it.
+    fn role(&self) -> Role {
+        self.role.borrow().clone()
+    }
+
+    /// Waits for messages, a timer or the end of the term. The core is now just what is stored, so queries may see it.
     async fn receive(&mut self, batch: &mut Vec<Message>, retry_at: Option<Instant>) {
         let wake_at = [self.core.wake_at(), Some(self.prune_at), retry_at].into_iter().flatten().min();
         // Those that wait go first, since a busy edge always has messages.
@@ -138,10 +170,12 @@ impl Driver {
                 self.serve(query);
             }
         }
+        let role = self.role();
         loop {
             tokio::select! {
                 biased;
                 _ = self.messages.recv_many(batch, BATCH_MAX) => return,
+                () = role.ended() => return,
                 () = sleep_until(wake_at) => return,
                 Some(query) = self.queries.recv() => self.serve(query),
             }
@@ -153,12 +187,13 @@ impl Driver {
         let now = self.host.clock.now();
         let replies: Vec<_> =
             batch.into_iter().filter_map(|message| self.handle(now, message, &found)).collect();
-        let Effects { writes, frames, answers } = self.core.effects(now);
+        let Effects { writes, frames, answers, later_epoch } = self.core.effects(now);
 
         let writes = match self.commit(writes).await {
             Ok(writes) => writes,
             Err(error) => {
-                self.note_failure("write", &error);
+                let (CommitError::NotStored(cause) | CommitError::OutcomeUnknown(cause)) = &error;
+                self.note_failure("write", cause);
                 replies.into_iter().for_each(|reply| reply.send(Err(Refusal::from(&error))));
                 return Err(error);
             }
@@ -174,6 +209,9 @@ impl Driver {
             }
         }
         replies.into_iter().for_each(|reply| reply.send(Ok(())));
+        if let Some((election, epoch)) = self.election.as_mut().zip(later_epoch) {
+            election.end_term_for(epoch);
+        }
         Ok(())
     }
 
@@ -190,10 +228,11 @@ impl Driver {
         if lookup == Lookup::default() {
             return Found::default();
         }
-        self.store.lookup(lookup).await.unwrap_or_else(|error| {
+        let found = self.role().during(self.store.lookup(lookup)).await;
+        found.unwrap_or(Err(StoreError::Deposed)).unwrap_or_else(|error| {
             warn!("cannot read the edge's store: {error}");
             let commands = batch.extract_if(.., |message| matches!(message, Message::Command(..)));
-            commands.for_each(|message| refuse(message, &error));
+            commands.for_each(|message| message.refuse((&error).into()));
             Found::default()
         })
     }
@@ -285,6 +324,9 @@ impl Driver {
     }
 
     fn serve(&self, query: Query) {
+        if !self.role.borrow().serves() {
+            return query.refuse(Refusal::standby());
+        }
         let (core, now) = (&self.core, self.host.clock.now());
         match query {
             Query::Runs { ids, reply } => {
@@ -308,6 +350,11 @@ impl Driver {
 
     /// Gives the writes back.
     async fn commit(&mut self, writes: Vec<Write>) -> Result<Vec<Write>, CommitError> {
+        // Even with nothing to write, a deposed edge must not go on to tell nodes anything.
+        let role = self.role();
+        if !role.serves() {
+            return Err(CommitError::NotStored(StoreError::Deposed));
+        }
         let has_failed = self.store_failure.borrow().is_some();
         if writes.is_empty() && !has_failed {
             return Ok(writes);
@@ -318,7 +365,8 @@ impl Driver {
             }
         }
         let writes = Arc::new(writes);
-        self.store.commit(writes.clone()).await?;
+        let committed = role.during(self.store.commit(writes.clone())).await;
+        committed.ok_or(CommitError::OutcomeUnknown(StoreError::Deposed))??;
         if has_failed {
             info!("the edge's store works again");
             self.store_failure.send_replace(None);
@@ -376,69 +424,12 @@ impl Driver {
         self.tokens.send_replace(self.core.api_tokens().clone());
     }
 
-    /// The core is ahead of the store, so the edge starts again from the store, as after a crash.
-    /// Nodes dial again, and send what was not acknowledged.
-    async fn recover(&mut self) {
-        debug!(path = "edge commit failed");
-        self.waiters.clear();
-        let now = self.host.clock.now();
-        for link in std::mem::take(&mut self.links).into_keys() {
-            self.core.disconnected(now, link);
-        }
-        let snapshot = loop {
-            let error = match self.store.snapshot().await {
-                Ok(snapshot) => break snapshot,
-                Err(error) => error,
-            };
-            self.note_failure("read", &error);
-            self.pause(Some(&error)).await;
-        };
-        self.last_change.send_replace(snapshot.last_change);
-        self.live_runs.reset(&snapshot);
-        self.core = Core::restore(self.host.clock.now(), &self.config, snapshot);
-        self.publish_tokens();
-        self.pause(None).await;
-    }
-
-    /// Gives a failing store some time, and answers queries meanwhile. While it is `unreadable` the
-    /// core holds runs that may never have been stored, so nothing is told of those.
-    async fn pause(&mut self, unreadable: Option<&StoreError>) {
-        let mut delay = pin!(sleep(RETRY_DELAY));
-        loop {
-            tokio::select! {
-                biased;
-                () = &mut delay => return,
-                Some(query) = self.queries.recv() => match (query, unreadable) {
-                    (Query::Runs { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
-                    (Query::Tasks { reply, .. }, Some(error)) => answer(reply, Err(error.into())),
-                    (Query::Approvals { reply }, Some(error)) => answer(reply, Err(error.into())),
-                    (query, _) => self.serve(query),
-                },
-                Some(message) = self.messages.recv(), if unreadable.is_some() => {
-                    refuse(message, unreadable.expect("the branch is guarded"));
-                }
-            }
-        }
-    }
-
-    /// The log has each failure once, and not at every try.
-    fn note_failure(&mut self, verb: &str, error: &impl std::fmt::Display) {
-        self.stats.store_failures += 1;
-        let failure = Some(format!("cannot {verb} the edge's store: {error}"));
-        if self.store_failure.send_replace(failure.clone()) != failure {
-            let folder = self.config.data_dir.display();
-            error!(
-                "cannot {verb} the edge's store in {folder}: {error}; new runs are refused until it is mended"
-            );
-        }
-    }
-
     async fn prune_if_due(&mut self) {
-        let now = self.host.clock.now();
-        if self.prune_at > now.mono {
+        let (now, role) = (self.host.clock.now(), self.role());
+        if self.prune_at > now.mono || !role.serves() {
             return;
         }
-        let pruned = self.prune(now).await;
+        let Some(pruned) = role.during(self.prune(now)).await else { return };
         if !pruned.inspect_err(|error| warn!("cannot delete old runs or artifacts: {error}")).unwrap_or(false)
         {
             self.prune_at = now.mono + PRUNE_INTERVAL;
@@ -455,12 +446,5 @@ impl Driver {
         // The core must not know one that the store has deleted.
         self.core.forget_idle_conversations(0);
         self.store.prune(ago(keep)).await
-    }
-}
-
-/// Any other message is dropped, which for a node's `Hello` closes its link.
-fn refuse(message: Message, error: &StoreError) {
-    if let Message::Command(_, command) = message {
-        command.refuse(error.into());
     }
 }

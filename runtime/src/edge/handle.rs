@@ -43,9 +43,9 @@ pub(super) struct Shared {
     pub driver: Channels,
     pub history: Arc<dyn History>,
     pub address: SocketAddr,
-    pub advertised: String,
+    pub advertised: Vec<String>,
     /// What is advertised in its place, once the edge has a second port.
-    pub second_port: OnceLock<String>,
+    pub second_port: OnceLock<Vec<String>>,
     pub pin: [u8; 32],
     pub acceptor: TlsAcceptor,
     pub links: AtomicU64,
@@ -70,7 +70,7 @@ impl Edge {
     pub async fn listen_also(&self, address: &str) -> std::io::Result<SocketAddr> {
         let listener = self.0.host.net.listen(address).await?;
         let address = listener.address();
-        self.0.second_port.get_or_init(|| reachable(address));
+        self.0.second_port.get_or_init(|| vec![reachable(address)]);
         self.accept_nodes(listener);
         Ok(address)
     }
@@ -94,12 +94,22 @@ impl Edge {
         self.0.driver.mailbox.closed().await;
     }
 
-    /// Fails while the edge could not store a run.
+    /// Fails while the edge cannot use its store.
     pub async fn check_health(&self) -> Result<(), Refusal> {
         if let Some(failure) = self.0.driver.store_failure.borrow().clone() {
-            return Err(RefusalKind::Unavailable.because(failure).advise("check its disk"));
+            return Err(failure);
         }
         Ok(self.0.history.check().await?)
+    }
+
+    /// Fails while the edge is a standby.
+    pub fn check_leads(&self) -> Result<(), Refusal> {
+        let Channels { role, store_failure, .. } = &self.0.driver;
+        if role.borrow().serves() {
+            Ok(())
+        } else {
+            Err(store_failure.borrow().clone().unwrap_or_else(Refusal::standby))
+        }
     }
 
     /// Returns once the run is stored. Its `target` is then the full name, and `node` is set if it was dispatched.
@@ -236,7 +246,8 @@ impl Edge {
 
     /// The feed after a cursor; from its oldest change for 0; from now on for `None`.
     pub async fn changes(&self, after: Option<u64>) -> Result<Changes, Refusal> {
-        Changes::new(after, self.0.driver.last_change.clone(), self.0.history.clone()).await
+        let role = self.0.driver.role.borrow().clone();
+        Changes::new(after, self.0.driver.last_change.clone(), role, self.0.history.clone()).await
     }
 
     /// The feed from where a receiver of notices has got to.
@@ -281,8 +292,8 @@ impl Edge {
     /// Returns the join string.
     pub async fn add_node(&self, alias: &str) -> Result<String, Refusal> {
         let (alias, token) = (alias.to_owned(), Secret(self.0.host.random.token()));
-        let address = self.0.second_port.get().unwrap_or(&self.0.advertised).clone();
-        let access = EdgeAccess { address, token: token.clone(), pin: Some(self.0.pin) };
+        let addresses = self.0.second_port.get().unwrap_or(&self.0.advertised).clone();
+        let access = EdgeAccess { addresses, token: token.clone(), pin: Some(self.0.pin) };
         self.command(|reply| Command::AddNode { alias, token, reply }).await?;
         Ok(access.join_string())
     }

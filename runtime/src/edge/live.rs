@@ -17,15 +17,15 @@ pub struct Tail {
     pub events: Arc<Abridged<Vec<Event>>>,
 }
 
-/// `None` once the edge has stopped.
+/// Or else why the edge does not serve.
 #[derive(Clone)]
-pub struct LiveRuns(Arc<Mutex<Option<ByRun>>>);
+pub struct LiveRuns(Arc<Mutex<Result<ByRun, Refusal>>>);
 
 type ByRun = BTreeMap<RunId, watch::Sender<Tail>>;
 
 impl LiveRuns {
     pub fn new(snapshot: &Snapshot) -> Self {
-        let live = Self(Arc::default());
+        let live = Self(Arc::new(Mutex::new(Ok(ByRun::new()))));
         live.reset(snapshot);
         live
     }
@@ -35,16 +35,16 @@ impl LiveRuns {
         let tails = snapshot.runs.iter().map(|run| {
             (run.id.clone(), watch::Sender::new(Tail { last_seq: run.progress.last_seq, ..Tail::default() }))
         });
-        *self.lock() = Some(tails.collect());
+        *self.lock() = Ok(tails.collect());
     }
 
-    pub fn close(&self) {
-        *self.lock() = None;
+    pub fn close(&self, why: Refusal) {
+        *self.lock() = Err(why);
     }
 
     /// Called before the run is committed, so that a stored run without a tail has surely ended.
     pub fn open(&self, id: RunId) {
-        if let Some(tails) = &mut *self.lock() {
+        if let Ok(tails) = &mut *self.lock() {
             tails.insert(id, watch::Sender::default());
         }
     }
@@ -52,7 +52,7 @@ impl LiveRuns {
     /// Hands over the events of one run that were just committed.
     pub fn publish(&self, id: &RunId, mut events: Abridged<Vec<Event>>) {
         let mut tails = self.lock();
-        let (Some(tails), Some(last)) = (&mut *tails, events.value.last()) else { return };
+        let (Ok(tails), Some(last)) = (&mut *tails, events.value.last()) else { return };
         let (last_seq, has_ended) = (last.seq, last.body.is_ending());
         if let Some(tail) = tails.get(id) {
             let bytes = events.value.iter().map(|event| event.body.size_bytes());
@@ -68,7 +68,7 @@ impl LiveRuns {
 
     /// `None` if the run is not open.
     pub fn follow(&self, id: &RunId) -> Result<Option<watch::Receiver<Tail>>, Refusal> {
-        Ok(self.lock().as_ref().ok_or_else(Refusal::stopping)?.get(id).map(watch::Sender::subscribe))
+        Ok(self.lock().as_ref().map_err(Clone::clone)?.get(id).map(watch::Sender::subscribe))
     }
 
     /// Returns once the run is not open.
@@ -79,7 +79,7 @@ impl LiveRuns {
         Ok(())
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<ByRun>> {
+    fn lock(&self) -> MutexGuard<'_, Result<ByRun, Refusal>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod command;
 mod core;
 mod driver;
+mod election;
 mod handle;
 mod listener;
 mod live;
@@ -27,16 +28,18 @@ use std::net::SocketAddr;
 use tokio_util::sync::CancellationToken;
 
 use self::driver::Driver;
-use crate::config::EdgeConfig;
+use crate::config::{EdgeConfig, StorePlace};
 use crate::host::Host;
 use crate::link::tls::Identity;
-use crate::store::edge::{KeyPair, sqlite};
+use crate::store::edge::{KeyPair, Opened, postgres, sqlite};
 use crate::store::{OpenError, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Open(#[from] OpenError),
+    #[error("{0}")]
+    StoreVariable(String),
     #[error("cannot read the edge's store: {0}; check the disk, or restore the data folder from a backup")]
     Store(#[from] StoreError),
     #[error("the certificate in the edge's store is damaged: {0}; restore the data folder from a backup")]
@@ -47,9 +50,21 @@ pub enum StartError {
     Listen { address: String, cause: io::Error },
 }
 
-/// Locks the data folder, opens the store and listens for nodes, until `shutdown`.
+/// Opens the store and listens for nodes, until `shutdown`. On a shared store it begins as a standby.
 pub async fn start(host: Host, config: &EdgeConfig, shutdown: CancellationToken) -> Result<Edge, StartError> {
-    let (store, history) = sqlite::open(&host, &config.data_dir)?;
+    let opened = match config.store_place(&host.spawner.environment()).map_err(StartError::StoreVariable)? {
+        StorePlace::Sqlite(folder) => sqlite::open(&host, &folder)?,
+        StorePlace::Postgres(url) => postgres::open(&host, &url).await?,
+    };
+    start_on(host, config, opened, shutdown).await
+}
+
+pub async fn start_on(
+    host: Host,
+    config: &EdgeConfig,
+    (store, history): Opened,
+    shutdown: CancellationToken,
+) -> Result<Edge, StartError> {
     let generate = || Identity::generate().map(|Identity { certificate, key }| KeyPair { certificate, key });
     let KeyPair { certificate, key } = store.identity(generate).await?;
     let identity = Identity { certificate, key };
@@ -64,7 +79,11 @@ pub async fn start(host: Host, config: &EdgeConfig, shutdown: CancellationToken)
         driver: channels,
         history,
         address,
-        advertised: config.advertise.clone().unwrap_or_else(|| reachable(address)),
+        advertised: if config.advertise.is_empty() {
+            vec![reachable(address)]
+        } else {
+            config.advertise.clone()
+        },
         second_port: Default::default(),
         pin,
         acceptor,

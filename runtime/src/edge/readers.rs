@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::election::Role;
 use super::live::{LiveRuns, Tail};
 use super::{Refusal, RefusalKind};
 use crate::domain::{Body, Change, Event, RunId};
@@ -142,6 +143,8 @@ impl TextReader {
 pub struct Changes {
     after: u64,
     last_change: watch::Receiver<u64>,
+    /// The edge's, when the reader came. It reads no longer than that lasts.
+    role: Role,
     history: Arc<dyn History>,
 }
 
@@ -150,6 +153,7 @@ impl Changes {
     pub(super) async fn new(
         after: Option<u64>,
         last_change: watch::Receiver<u64>,
+        role: Role,
         history: Arc<dyn History>,
     ) -> Result<Self, Refusal> {
         let kept = history.feed_cursors().await?;
@@ -165,7 +169,7 @@ impl Changes {
                 return Err(RefusalKind::Gone.because(cause).advise(START_AFRESH));
             }
         };
-        Ok(Self { after, last_change, history })
+        Ok(Self { after, last_change, role, history })
     }
 
     /// The number of the last change that this reader has had.
@@ -175,7 +179,10 @@ impl Changes {
 
     /// Waits for the next changes, at least one. Safe to cancel.
     pub async fn next(&mut self) -> Result<Vec<Change>, Refusal> {
-        self.last_change.wait_for(|last| *last > self.after).await.map_err(|_| Refusal::stopping())?;
+        let is_ahead = async { self.last_change.wait_for(|last| *last > self.after).await.is_ok() };
+        if !self.role.during(is_ahead).await.ok_or_else(Refusal::standby)? {
+            return Err(Refusal::stopping());
+        }
         let changes = self.history.changes(self.after).await?;
         if changes.first().is_none_or(|first| first.seq != self.after + 1) {
             return Err(pruned(self.after));

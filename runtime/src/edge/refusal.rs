@@ -25,7 +25,7 @@ pub enum RefusalKind {
     /// A cursor into the feed of changes, whose place is no longer kept.
     Gone,
     TooLarge,
-    /// The queue is full, the store cannot be used, or the edge is stopping. Nothing was done.
+    /// The queue is full, the store cannot be used, or the edge is stopping or a standby. Nothing was done.
     Unavailable,
     /// The store failed in such a way that what was asked may have been stored all the same.
     OutcomeUnknown,
@@ -48,6 +48,12 @@ impl Refusal {
 
     pub fn stopping() -> Self {
         RefusalKind::Unavailable.because("the edge is stopping").advise("try again when it is back")
+    }
+
+    pub(super) fn standby() -> Self {
+        RefusalKind::Unavailable
+            .because("this edge is a standby")
+            .advise("use the one that leads, or try again")
     }
 
     pub(super) fn no_run(id: &RunId) -> Self {
@@ -81,6 +87,8 @@ impl From<&StoreError> for Refusal {
         let advice = match error {
             StoreError::Gone(_) => "restore it from a backup, and restart the edge",
             StoreError::Sqlite(_) | StoreError::Io(_) => "check its disk, and try again",
+            StoreError::Postgres(_) => "check its database, and try again",
+            StoreError::Deposed => return Self::standby(),
         };
         RefusalKind::Unavailable.because(format!("the edge's store failed: {error}")).advise(advice)
     }

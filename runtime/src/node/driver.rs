@@ -197,7 +197,7 @@ impl Driver {
                 self.perform(now);
                 (self.link, self.welcome) = (None, None);
             }
-            Message::Frame(FromEdge::Welcome { alias, setup }) => {
+            Message::Frame(FromEdge::Welcome { alias, setup, epoch: _ }) => {
                 self.write(Command::KeepRuns(setup.keep_runs));
                 self.welcome = Some((alias, setup));
                 self.link.iter().for_each(|link| self.tasks.calls.use_link(link));

@@ -11,7 +11,7 @@ use crate::domain::usage::Reading;
 use crate::wire::{FromEdge, FromNode};
 
 pub enum Message {
-    /// A new link, and the way to send on it.
+    /// A link that the edge has welcomed, and the way to send on it.
     Connected(mpsc::UnboundedSender<FromNode>),
     Frame(FromEdge),
     Disconnected,

@@ -8,6 +8,7 @@ mod calls;
 mod core;
 mod dialer;
 mod driver;
+mod epoch;
 mod error;
 mod known_edge;
 mod mailbox;

@@ -82,7 +82,7 @@ impl Notifier {
         .await;
     }
 
-    /// Goes on from the receiver's stored place, until the edge's store fails.
+    /// Goes on from the receiver's stored place, until the edge's store fails or it no longer leads.
     async fn follow(
         &self,
         receiver: &Receiver,
@@ -104,6 +104,7 @@ impl Notifier {
                 self.gather(&mut changes, &mut pending, next_try.max(Instant::now() + BURST)).await?;
             }
             sleep_until(next_try).await;
+            self.edge.check_leads()?;
             let count = if is_phone { pending.len() } else { 1 };
             if !self.deliver(receiver, status, &pending[..count]).await {
                 next_try = Instant::now() + back_off;

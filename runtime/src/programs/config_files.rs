@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Ending, Program, Stop, service};
 use crate::adapter::declared_targets;
-use crate::config::{self, Config, EdgeConfig, Secret};
+use crate::config::{self, Config, EdgeConfig, Secret, SharedStore};
 use crate::display::{Stream, text};
 
 const STARTERS: [(&str, &str); 2] =
@@ -15,7 +15,7 @@ pub(super) fn check(program: &Program, path: &Path) -> Ending {
         Config::Edge(edge) => describe(&edge),
         Config::Node(node) => {
             let link = if node.edge.pin.is_some() { " over TLS" } else { "" };
-            format!("a node\n  dials {}{link}\n  data in {}\n", node.edge.address, node.data_dir.display())
+            format!("a node\n  dials {}{link}\n  data in {}\n", node.edge.listed(), node.data_dir.display())
         }
     };
     let said = text::safe(&format!("{} describes {summary}", path.display()));
@@ -26,7 +26,11 @@ pub(super) fn check(program: &Program, path: &Path) -> Ending {
 fn describe(edge: &EdgeConfig) -> String {
     let mut summary = format!("an edge with {}\n", text::count(edge.nodes.len(), "node"));
     summary += &format!("  nodes dial {}, and the API is on {}\n", edge.listen, edge.api.listen);
-    summary += &format!("  data in {}\n", edge.data_dir.display());
+    summary += &match &edge.store {
+        None => format!("  data in {}\n", edge.data_dir.display()),
+        Some(SharedStore::Url(url)) => format!("  data in PostgreSQL, at {url}\n"),
+        Some(SharedStore::Variable(name)) => format!("  data in PostgreSQL, where {name} says\n"),
+    };
     for node in &edge.nodes {
         let offers = match node.setup.adapters.as_ref().map(declared_targets) {
             None => "the mock, and the agents on its PATH".to_owned(),

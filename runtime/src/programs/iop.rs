@@ -10,7 +10,8 @@ use super::commands::Commands;
 use super::runs::run_id;
 use super::tasks::task_id;
 use super::{
-    Ending, Format, Program, Stop, config_files, doctor, mcp, open, run, runs, service, systemd, tasks, up,
+    Ending, Format, Program, Stop, config_files, copy_store, doctor, mcp, open, run, runs, service, systemd,
+    tasks, up,
 };
 use crate::client::Client;
 use crate::domain::bodies::NewToken;
@@ -180,6 +181,8 @@ enum Command {
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
+    /// Copy a stopped edge's store from SQLite to PostgreSQL, or back
+    CopyStore(copy_store::Arguments),
     /// Print a script that completes iop's commands in a shell
     Completions { shell: Shell },
 }
@@ -251,6 +254,7 @@ async fn dispatch(program: &Program, command: Command) -> Ending {
         Command::Doctor(format) => doctor::doctor(program, format.json).await,
         Command::Check { file } => config_files::check(program, &file),
         Command::Init { folder } => config_files::init(program, &folder),
+        Command::CopyStore(arguments) => copy_store::copy_store(program, arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "iop", &mut script);

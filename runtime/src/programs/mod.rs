@@ -11,6 +11,7 @@ pub mod node;
 
 mod commands;
 mod config_files;
+mod copy_store;
 mod doctor;
 mod edge_settings;
 mod logs;

@@ -43,7 +43,7 @@ async fn serve(program: &Program, arguments: Arguments) -> Ending {
     };
     let mut signals = Signals::catch()?;
     logs::start(false);
-    tracing::info!("dialling {}, with data in {}", config.edge.address, config.data_dir.display());
+    tracing::info!("dialling {}, with data in {}", config.edge.listed(), config.data_dir.display());
     let (shutdown, printer) = (CancellationToken::new(), program.printer.clone());
     let stop = shutdown.clone();
     tokio::spawn(async move {

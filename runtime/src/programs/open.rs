@@ -34,7 +34,10 @@ impl Commands<'_> {
         self.find_or_start_edge(&mut view).await?;
         view.clear();
         let code = self.client.new_code().await?.body;
-        let site = code.public_url.map_or_else(|| self.client.url(), Ok)?;
+        let site = match code.public_url {
+            Some(url) => url,
+            None => self.client.url().await?,
+        };
         let link = format!("{site}/#code={}", code.code);
         if !print && !qr && has_opened(&link).await {
             printer.out(

@@ -178,7 +178,7 @@ async fn serve(
     };
     let address = dial_address(server.edge.address());
     let pin = Some(server.edge.pin());
-    let edge = EdgeAccess { address: address.to_string(), token: config.nodes[0].token.clone(), pin };
+    let edge = EdgeAccess { addresses: vec![address.to_string()], token: config.nodes[0].token.clone(), pin };
     let node_config = NodeConfig { edge, data_dir: node_folder(config) };
     let mut node = pin!(node::run(program.host.clone(), node_config, watcher, shutdown.clone()));
 

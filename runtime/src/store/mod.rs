@@ -1,4 +1,4 @@
-//! SQLite, for the edge and for a node. All SQL is in here, behind operations named for their meaning.
+//! The stores of the edge and of a node, and the SQLite that they share. All SQL is in here, behind operations named for their meaning.
 
 pub mod edge;
 pub mod node;
@@ -41,6 +41,8 @@ pub enum OpenError {
     Emptied { file: PathBuf },
     #[error("cannot open the store {}: {cause}; check the disk, or restore the file from a backup", file.display())]
     Unusable { file: PathBuf, cause: StoreError },
+    #[error("cannot use PostgreSQL at {place}: {cause}")]
+    Postgres { place: String, cause: String },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +53,10 @@ pub enum StoreError {
     Io(#[from] io::Error),
     #[error("the data folder, or {0} in it, was deleted, emptied or replaced while it was in use")]
     Gone(String),
+    #[error("PostgreSQL: {0}")]
+    Postgres(String),
+    #[error("this edge no longer holds the lease")]
+    Deposed,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -171,7 +177,7 @@ impl Database {
         migrated?.map_err(|error| StoreError::Sqlite(error.to_string()))
     }
 
-    /// Runs `work` on this thread, which is for start-up alone.
+    /// Runs `work` on this thread, which is for when nothing else is going on.
     fn now<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
         Ok(work(&mut self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
     }
@@ -276,10 +282,6 @@ impl<T: DeserializeOwned> FromSql for Json<T> {
     }
 }
 
-fn json<T: DeserializeOwned>(row: &Row, column: &str) -> rusqlite::Result<T> {
-    row.get(column).map(|Json(value)| value)
-}
-
 /// A column of Unix milliseconds.
 struct Time(Timestamp);
 
@@ -293,8 +295,4 @@ impl FromSql for Time {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         Timestamp::from_millisecond(value.as_i64()?).map(Self).map_err(FromSqlError::other)
     }
-}
-
-fn time(row: &Row, column: &str) -> rusqlite::Result<Option<Timestamp>> {
-    Ok(row.get::<_, Option<Time>>(column)?.map(|Time(at)| at))
 }

@@ -34,8 +34,8 @@ impl Frame for FromNode {
     fn encode(frame: Option<Self>, buffer: &mut BytesMut) {
         use from_node::Kind;
         let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
-            Self::Hello(Hello { protocol, token, store_id, version }) => {
-                Kind::Hello(pb::Hello { protocol, token: token.0, store_id, version })
+            Self::Hello(Hello { protocol, token, store_id, version, epoch }) => {
+                Kind::Hello(pb::Hello { protocol, token: token.0, store_id, version, epoch })
             }
             Self::Ready { targets, attempts, capabilities, workspace } => Kind::Ready(pb::Ready {
                 workspace,
@@ -62,8 +62,8 @@ impl Frame for FromNode {
         use from_node::Kind;
         Ok(Some(match pb::FromNode::decode(bytes).map_err(Malformed::because)?.kind {
             None | Some(Kind::Heartbeat(_)) => return Ok(None),
-            Some(Kind::Hello(pb::Hello { protocol, token, store_id, version })) => {
-                Self::Hello(Hello { protocol, token: Secret(token), store_id, version })
+            Some(Kind::Hello(pb::Hello { protocol, token, store_id, version, epoch })) => {
+                Self::Hello(Hello { protocol, token: Secret(token), store_id, version, epoch })
             }
             Some(Kind::Ready(pb::Ready { targets, attempts, capabilities, workspace })) => Self::Ready {
                 workspace,
@@ -111,7 +111,7 @@ impl Frame for FromEdge {
         use from_edge::Kind;
         let at = |attempt: AttemptId, seq| pb::Cursor { attempt: Some(attempt.into()), seq };
         let kind = frame.map_or(Kind::Heartbeat(pb::Empty {}), |frame| match frame {
-            Self::Welcome { alias, setup } => Kind::Welcome(setup::to_welcome(alias, setup)),
+            Self::Welcome { alias, setup, epoch } => Kind::Welcome(setup::to_welcome(alias, setup, epoch)),
             Self::Refused { message, try_later } => Kind::Refused(pb::Refused { message, try_later }),
             Self::Dispatch(Dispatch { attempt, request, resume, cancelled }) => {
                 Kind::Dispatch(pb::Dispatch {

@@ -59,7 +59,7 @@ pub enum FromNode {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum FromEdge {
-    Welcome { alias: String, setup: NodeSetup },
+    Welcome { alias: String, setup: NodeSetup, epoch: Option<u64> },
     Refused { message: String, try_later: bool },
     Dispatch(Dispatch),
     Resume { attempt: AttemptId, cursor: u64 },
@@ -78,6 +78,7 @@ pub struct Hello {
     pub token: Secret,
     pub store_id: String,
     pub version: String,
+    pub epoch: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -16,7 +16,7 @@ fn duration(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds).min(Duration::from_hours(24 * 3650))
 }
 
-pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
+pub fn to_welcome(alias: String, setup: NodeSetup, epoch: Option<u64>) -> pb::Welcome {
     let NodeSetup {
         max_runs,
         workspace_root,
@@ -30,6 +30,7 @@ pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
     } = setup;
     pb::Welcome {
         alias,
+        epoch,
         max_runs,
         workspace_root,
         adapters: adapters.map(|Adapters { mock, cli, provider }| pb::Adapters {
@@ -50,6 +51,7 @@ pub fn to_welcome(alias: String, setup: NodeSetup) -> pb::Welcome {
 pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
     let pb::Welcome {
         alias,
+        epoch,
         max_runs,
         workspace_root,
         adapters,
@@ -78,7 +80,7 @@ pub fn from_welcome(welcome: pb::Welcome) -> Result<FromEdge, Malformed> {
         keep_runs: keep_runs_ms.map(Duration::from_millis),
         any_folder,
     };
-    Ok(FromEdge::Welcome { alias, setup })
+    Ok(FromEdge::Welcome { alias, setup, epoch })
 }
 
 impl From<CliProfile> for pb::CliProfile {

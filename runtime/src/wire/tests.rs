@@ -67,7 +67,11 @@ fn from_edge() -> Vec<FromEdge> {
         ..Request::new("cli/claude", "hello")
     };
     vec![
-        FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..released_setup() } },
+        FromEdge::Welcome {
+            alias: "a".into(),
+            setup: NodeSetup { adapters, ..released_setup() },
+            epoch: None,
+        },
         FromEdge::Refused { message: "no".into(), try_later: true },
         FromEdge::Dispatch(Dispatch {
             attempt: attempt(),
@@ -134,6 +138,7 @@ fn from_node() -> Vec<FromNode> {
             token: Secret("t".into()),
             store_id: "s".into(),
             version: "v".into(),
+            epoch: None,
         }),
         FromNode::Ready {
             targets: vec![target],
@@ -213,7 +218,11 @@ fn options_reserves_and_spent_tokens_keep_their_bytes() {
     let dispatch = Dispatch { attempt: attempt(), request: request.into(), resume: None, cancelled: false };
     let cli = CliProfile { reserve_percent: Some(20), ..CliProfile::agent("claude") };
     let adapters = Some(Adapters { mock: false, cli: vec![cli], provider: vec![] });
-    let welcome = FromEdge::Welcome { alias: "a".into(), setup: NodeSetup { adapters, ..released_setup() } };
+    let welcome = FromEdge::Welcome {
+        alias: "a".into(),
+        setup: NodeSetup { adapters, ..released_setup() },
+        epoch: None,
+    };
 
     let target = Target { name: "cli/a".into(), reserve_percent: Some(20), ..Target::default() };
     let ready = FromNode::Ready {
@@ -294,4 +303,17 @@ proptest! {
 /// The first release had one time for all approvals.
 fn released_setup() -> NodeSetup {
     NodeSetup { task_approval_timeout: NodeSetup::default().approval_timeout, ..NodeSetup::default() }
+}
+
+#[test]
+fn an_epoch_crosses_the_link_both_ways() {
+    fn crossed<F: Frame>(frame: F) -> Option<F> {
+        let mut bytes = BytesMut::new();
+        F::encode(Some(frame), &mut bytes);
+        F::decode(&bytes[LENGTH_BYTES..]).unwrap()
+    }
+    let (token, store_id, version, epoch) = (Secret("t".into()), "s".into(), "v".into(), Some(7));
+    let hello = FromNode::Hello(Hello { protocol: 1, token, store_id, version, epoch });
+    let welcome = FromEdge::Welcome { alias: "a".into(), setup: NodeSetup::default(), epoch };
+    assert_eq!((crossed(hello.clone()), crossed(welcome.clone())), (Some(hello), Some(welcome)));
 }

@@ -178,9 +178,8 @@ impl<'a> Case<'a> {
         let paused = self.evidence.paused(Place::Edge, ended.saturating_sub(plan.lost_after), ended);
         let Some(since) = (ended + plan.tick + paused).checked_sub(plan.lost_after) else { return false };
         let left = |fact: &Fact| match *fact {
-            Fact::LinkClosed { by: Place::Edge, node: link, .. } => link.node() == Some(node),
-            Fact::Up(Place::Edge) => true,
-            _ => false,
+            Fact::LinkClosed { by, node: link, .. } => by.is_edge() && link.node() == Some(node),
+            _ => fact.is_restart(),
         };
         self.evidence.when(left).any(|moment| moment.at <= since)
             && self.evidence.is_disturbed(node, since.saturating_sub(paused), since)

@@ -7,11 +7,11 @@ use iop::domain::{Body, Change, Event, Failure};
 use iop_fake_clis::Request;
 
 use super::tasks::{Commits, Record, TaskHistory};
-use crate::history::{Fact, Pid, Stage, Step, TaskStep, Trace};
+use crate::history::{Fact, LeaseStep, Pid, Stage, Step, TaskStep, Trace};
 use crate::plan::{Flaw, Place, Plan, PlannedRun, Profile, Quirk, Target, Trouble, Work};
 
 /// From the end of a trouble until a node is back: its silence is noticed, it backs off, and starts up.
-const RECOVERY: Duration = Duration::from_secs(25);
+pub const RECOVERY: Duration = Duration::from_secs(25);
 
 /// For a message and its commits, where nothing is wrong.
 pub const DELIVERY: Duration = Duration::from_secs(3);
@@ -233,6 +233,21 @@ impl<'a> Evidence<'a> {
         })
     }
 
+    /// Each time that an edge has acquired the lease of a shared store.
+    pub fn terms(&self) -> impl Iterator<Item = (Moment, Place)> {
+        self.facts.iter().filter_map(|&(moment, fact)| match *fact {
+            Fact::Lease(edge, LeaseStep::Acquired(_)) => Some((moment, edge)),
+            _ => None,
+        })
+    }
+
+    /// Whether this edge was a standby at that moment, or so shortly before that a link may date from then.
+    pub fn stood_by(&self, edge: Place, moment: Moment) -> bool {
+        let term = self.terms().take_while(|(began, _)| *began < moment).last();
+        self.plan.standbys > 0
+            && term.is_none_or(|(began, leader)| leader != edge || moment.at < began.at + DELIVERY)
+    }
+
     pub fn restore(&self) -> Option<&FaultWindow> {
         self.windows.iter().find(|window| window.trouble == Trouble::Restore)
     }
@@ -281,7 +296,7 @@ impl<'a> Evidence<'a> {
 
     /// The times at which this node and the edge may have been out of touch.
     fn outages(&self, node: usize) -> impl Iterator<Item = (Duration, Duration)> {
-        let matters = move |place: Place| place == Place::Edge || place.node() == Some(node);
+        let matters = move |place: Place| place.is_edge() || place.node() == Some(node);
         let windows = self
             .windows
             .iter()
@@ -294,7 +309,7 @@ impl<'a> Evidence<'a> {
         });
         let spans = windows
             .map(|window| (window.began.at, window.lifted.at))
-            .chain(deaths.map(|died| (died.at, died.at)));
+            .chain(deaths.chain(self.terms().skip(1).map(|(began, _)| began)).map(|it| (it.at, it.at)));
         spans.map(|(from, to)| (from, to + RECOVERY))
     }
 

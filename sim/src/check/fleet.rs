@@ -14,7 +14,7 @@ const SILENCE_MAX: Duration = Duration::from_secs(15);
 
 pub fn links_close_for_a_reason(evidence: &Evidence) -> Finding {
     for &(moment, fact) in evidence.facts.iter().filter(|&&(moment, _)| moment < evidence.settled) {
-        let &Fact::LinkClosed { by, node, silence, .. } = fact else { continue };
+        let &Fact::LinkClosed { by, edge, node, silence, .. } = fact else { continue };
         require!(
             LostLinkLosesNothing,
             silence <= SILENCE_MAX,
@@ -22,7 +22,7 @@ pub fn links_close_for_a_reason(evidence: &Evidence) -> Finding {
         );
         // A node that fails to start closes its link a moment before it is gone.
         let (number, soon) = (node.node().unwrap_or_default(), moment.at + Duration::from_secs(10));
-        let disturbed = evidence.is_disturbed(number, moment.at, soon);
+        let disturbed = evidence.stood_by(edge, moment) || evidence.is_disturbed(number, moment.at, soon);
         require!(OneLink, disturbed, "{by} closed a sound link of {node} at {:?}", moment.at);
     }
     Ok(())
@@ -30,8 +30,10 @@ pub fn links_close_for_a_reason(evidence: &Evidence) -> Finding {
 
 pub fn the_newest_link_wins(evidence: &Evidence) -> Finding {
     for &(answered, fact) in &evidence.facts {
-        let &Fact::LinkAnswered { node, end } = fact else { continue };
-        let next = evidence.when(|fact| matches!(*fact, Fact::LinkAnswered { node: of, .. } if of == node));
+        let &Fact::LinkAnswered { edge, node, end } = fact else { continue };
+        let next = evidence.when(
+            |fact| matches!(*fact, Fact::LinkAnswered { edge: by, node: of, .. } if (by, of) == (edge, node)),
+        );
         let Some(replaced) = next.into_iter().find(|&next| next > answered) else { continue };
         // Another store is answered too, with a refusal.
         let mut wipes =
@@ -57,7 +59,7 @@ pub fn a_twin_waits(evidence: &Evidence) -> Finding {
             Fact::Began(place, trouble) => {
                 [first, Place::Edge].contains(&place) && trouble.disturbs_links() && trouble != Trouble::Twin
             }
-            Fact::Down(place, _) => [first, Place::Edge].contains(&place),
+            Fact::Down(place, _) => place == first || place.is_edge(),
             _ => false,
         };
         let was_there = online.is_some() && online < up && evidence.when(away).all(|away| away > moment);

@@ -94,7 +94,7 @@ fn fresh_starts(evidence: &Evidence, node: usize, profile: Profile) -> Vec<Durat
     });
     let restarts = evidence.when(|fact| match fact {
         Fact::Logged { path, .. } => path.as_deref() == Some("edge commit failed"),
-        fact => matches!(fact, Fact::Up(Place::Edge)),
+        fact => fact.is_restart(),
     });
     work.chain(readings.map(|(moment, _)| moment)).chain(restarts).map(|moment| moment.at).collect()
 }

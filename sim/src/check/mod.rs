@@ -11,6 +11,7 @@ mod evidence;
 mod feed;
 mod fleet;
 mod health;
+mod leases;
 mod notices;
 mod records;
 mod restores;
@@ -54,6 +55,7 @@ pub enum Promise {
     CallIsAlone,
     AnswerFits,
     Notices,
+    DeposedEdges,
 }
 
 impl fmt::Display for Promise {
@@ -87,6 +89,7 @@ impl fmt::Display for Promise {
             Self::CallIsAlone => "a call is alone",
             Self::AnswerFits => "an answer fits",
             Self::Notices => "a notice arrives",
+            Self::DeposedEdges => "a deposed edge changes nothing",
         };
         write!(f, "promise {} ({title})", *self as u8)
     }
@@ -208,6 +211,10 @@ const RULES_OF_THE_FLEET: &[fn(&Evidence) -> Finding] = &[
     feed::tells_what_each_commit_did,
     feed::tells_of_nodes,
     feed::readers_get_each_change_once,
+    leases::only_the_leader_writes,
+    leases::only_the_leader_serves,
+    leases::no_node_goes_back,
+    leases::a_term_ends_for_a_reason,
     notices::each_reaches_the_receiver,
     notices::each_tells_of_one_stored_change,
     tasks::records::the_feed_tells_only_of_what_is_stored,

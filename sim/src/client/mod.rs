@@ -135,7 +135,12 @@ impl Clients {
         }
         let audits = runs.into_iter().filter(|run| run.state.has_ended()).map(async |run| {
             let mut events = Vec::new();
-            if let Ok(Some(mut stream)) = self.events(&run.id, 0).await {
+            let mut opened = self.events(&run.id, 0).await;
+            while opened.as_ref().is_err_and(Failed::may_pass) {
+                sleep(RETRY_PAUSE).await;
+                opened = self.events(&run.id, 0).await;
+            }
+            if let Ok(Some(mut stream)) = opened {
                 while let Some(event) = runs::next_event(&mut stream).await {
                     events.push(event);
                 }

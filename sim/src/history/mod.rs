@@ -37,17 +37,21 @@ pub enum Fact {
     /// A node has told the edge that it is ready.
     Online(Place),
     Down(Place, Death),
-    /// The edge has written to a link for the first time.
+    /// An edge has written to a link for the first time.
     LinkAnswered {
+        edge: Place,
         node: Place,
         end: u64,
     },
     LinkClosed {
         by: Place,
+        edge: Place,
         node: Place,
         end: u64,
         silence: Duration,
     },
+    /// What an edge did on a shared store.
+    Lease(Place, LeaseStep),
     /// What the runtime logged. A `path` names a rare branch.
     Logged {
         path: Option<String>,
@@ -89,6 +93,27 @@ pub enum Fact {
         place: Place,
         attempts: usize,
     },
+}
+
+impl Fact {
+    /// Whether an edge begins anew from its store here.
+    pub fn is_restart(&self) -> bool {
+        matches!(self, Self::Lease(_, LeaseStep::Acquired(_)))
+            || matches!(self, Self::Up(place) if place.is_edge())
+    }
+}
+
+#[derive(Debug)]
+pub enum LeaseStep {
+    Acquired(u64),
+    /// Its commit has landed, which it sent in this epoch.
+    Committed(u64),
+    /// The store has turned away its commit of this epoch.
+    Fenced(u64),
+    /// This node is now working for it.
+    Joined(Place),
+    /// It has granted a request that was made this long after it last renewed its lease.
+    Served(Duration),
 }
 
 /// Whether the owner is to be told of a change.
@@ -326,6 +351,7 @@ impl Trace {
                 false
             }
             Fact::Committed(changes) => !changes.is_empty(),
+            Fact::Lease(_, LeaseStep::Committed(_)) => false,
             _ => true,
         })
     }
@@ -341,7 +367,8 @@ impl fmt::Display for Entry {
             Fact::Down(place, Death::Killed(seam)) => (place.to_string(), format!("dies ({seam:?})")),
             Fact::Down(place, Death::Stopped) => (place.to_string(), "has stopped".to_owned()),
             Fact::Down(place, Death::Failed(error)) => (place.to_string(), format!("exits: {error}")),
-            Fact::LinkAnswered { node, .. } => (Place::Edge.to_string(), format!("answers a link of {node}")),
+            Fact::Lease(edge, step) => (edge.to_string(), format!("lease: {step:?}")),
+            Fact::LinkAnswered { edge, node, .. } => (edge.to_string(), format!("answers a link of {node}")),
             Fact::LinkClosed { by, node, silence, .. } => {
                 (by.to_string(), format!("closes the link of {node}, last heard {silence:?} ago"))
             }

@@ -11,7 +11,7 @@ use jiff::SignedDuration;
 
 use super::{
     ApiKind, Fault, Flaw, Node, Place, Plan, PlannedRun, Profile, Quirk, Reader, Seam, Target, Trouble, Work,
-    draw_night, draw_tasks,
+    draw_edges, draw_night, draw_tasks,
 };
 use crate::dice::Dice;
 
@@ -38,6 +38,7 @@ impl Plan {
             tasks: Vec::new(),
             faults: Vec::new(),
             is_night: false,
+            standbys: 0,
             nodes,
         };
         let task_dice = &mut Dice::new(seed, "tasks");
@@ -55,6 +56,7 @@ impl Plan {
             let run = PlannedRun::new(moment(dice, span), Profile::Mock.into(), Work::Quick);
             plan.runs.push(PlannedRun { guest_stays: Some(dice.millis(0..=4000)), ..run });
         }
+        draw_edges::add_standbys(&mut Dice::new(seed, "edges"), &mut plan);
         plan
     }
 }

@@ -63,6 +63,18 @@ pub enum Trouble {
     SlowDisk(Duration),
     ClockJump(SignedDuration),
 
+    /// The leader hears nothing from the shared store. Its commits get there when the window ends.
+    StoreCut {
+        /// What it sends arrives at once, and only the replies are lost.
+        is_heard: bool,
+    },
+    /// No edge hears anything from it.
+    StoreDown,
+    /// Neither the store, nor a node, nor a client hears from the leader until the window ends.
+    Freeze,
+    /// The database's clock leaps, so the lease runs out before its holder expects it to.
+    LeaseExpires,
+
     /// One of the node's processes gets SIGKILL.
     Kill,
     /// Processes that start in this window have the flaw for life.
@@ -154,6 +166,11 @@ impl Trouble {
             Self::FailingDisk { lands: true, .. } => "host: failed commit that landed",
             Self::SlowDisk(_) => "host: slow disk",
             Self::ClockJump(_) => "host: clock jump",
+            Self::StoreCut { is_heard: false } => "store: leader cut off",
+            Self::StoreCut { is_heard: true } => "store: replies lost",
+            Self::StoreDown => "store: down",
+            Self::Freeze => "store: leader frozen",
+            Self::LeaseExpires => "store: clock jump",
             Self::Kill => "cli: killed",
             Self::Flawed(Flaw::SlowStart) => "cli: slow start",
             Self::Flawed(Flaw::ExitAtStart(_)) => "cli: exit during start-up",
@@ -167,6 +184,11 @@ impl Trouble {
 
     pub fn keeps_program_down(self) -> bool {
         matches!(self, Self::Crash(_) | Self::PowerLoss | Self::Restart | Self::NewSetup | Self::EmptyStore)
+    }
+
+    /// Edges that share a store have one configuration, and are all stopped for a restore.
+    pub fn meets_every_edge(self) -> bool {
+        matches!(self, Self::NewSetup | Self::Restore | Self::StoreDown)
     }
 
     /// Whether it can keep a node and the edge from hearing each other in good time.

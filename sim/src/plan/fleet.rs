@@ -13,7 +13,10 @@ const QUIET: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
+    /// In a fault, whichever edge leads.
     Edge,
+    /// One more edge on the same store, counted from 1.
+    OtherEdge(usize),
     Node(usize),
     /// Another machine that has this node's token.
     Twin(usize),
@@ -25,6 +28,7 @@ impl Place {
         match name.split_once('-') {
             None if name == "edge" => Some(Self::Edge),
             None if name == "clients" => Some(Self::Clients),
+            Some(("edge", number)) => number.parse().ok().map(Self::OtherEdge),
             Some(("node", number)) => number.parse().ok().map(Self::Node),
             Some(("twin", number)) => number.parse().ok().map(Self::Twin),
             _ => None,
@@ -35,8 +39,12 @@ impl Place {
     pub fn node(self) -> Option<usize> {
         match self {
             Self::Node(node) | Self::Twin(node) => Some(node),
-            Self::Edge | Self::Clients => None,
+            Self::Edge | Self::OtherEdge(_) | Self::Clients => None,
         }
+    }
+
+    pub fn is_edge(self) -> bool {
+        matches!(self, Self::Edge | Self::OtherEdge(_))
     }
 }
 
@@ -44,6 +52,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Edge => f.pad("edge"),
+            Self::OtherEdge(edge) => f.pad(&format!("edge-{edge}")),
             Self::Node(node) => f.pad(&format!("node-{node}")),
             Self::Twin(node) => f.pad(&format!("twin-{node}")),
             Self::Clients => f.pad("clients"),

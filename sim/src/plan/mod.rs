@@ -3,6 +3,7 @@
 //! A plan is plain data. [`Plan::from_seed`] draws one, and a scenario writes one by hand.
 
 mod draw;
+mod draw_edges;
 mod draw_night;
 mod draw_tasks;
 mod fault;
@@ -10,6 +11,7 @@ mod fleet;
 mod run;
 mod task;
 
+pub use draw_edges::two_leaders;
 pub use fault::{Fault, Flaw, Quirk, Seam, Trouble};
 pub use fleet::{APPROVAL_TIMEOUT, Agent, Node, Place, Profile};
 pub use run::{ApiKind, PlannedRun, Reader, Target, Work};
@@ -30,6 +32,8 @@ pub struct Plan {
     pub lost_after: Duration,
     /// Seconds stand for days here. The edge prunes whenever it starts.
     pub keep_runs: Option<Duration>,
+    /// With any, all the edges share one store, which has a lease.
+    pub standbys: usize,
     pub nodes: Vec<Node>,
     pub runs: Vec<PlannedRun>,
     pub tasks: Vec<PlannedTask>,
@@ -53,6 +57,7 @@ impl Plan {
             commit_time: Duration::from_millis(2),
             lost_after: Duration::from_secs(3600),
             keep_runs: None,
+            standbys: 0,
             nodes: nodes.into_iter().collect(),
             runs: Vec::new(),
             tasks: Vec::new(),
@@ -62,6 +67,10 @@ impl Plan {
             faults: Vec::new(),
             is_night: false,
         }
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = Place> + use<> {
+        [Place::Edge].into_iter().chain((1..=self.standbys).map(Place::OtherEdge))
     }
 
     /// The same plan with only the faults at these positions.

@@ -13,6 +13,7 @@ macro_rules! scenarios {
 
 mod list;
 mod placed_task;
+mod standbys;
 mod tasks;
 
 use std::ops::Range;
@@ -26,7 +27,7 @@ use crate::plan::{Fault, Node, Place, Plan, PlannedRun, Profile, Quirk, Target, 
 use crate::{Outcome, simulate};
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    list::SCENARIOS.iter().chain(tasks::SCENARIOS)
+    list::SCENARIOS.iter().chain(tasks::SCENARIOS).chain(standbys::SCENARIOS)
 }
 
 pub struct Scenario {

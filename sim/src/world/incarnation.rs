@@ -94,6 +94,26 @@ impl Incarnation {
         failing.is_some_and(|percent| lock(&self.dice).chance(f64::from(percent) / 100.0))
     }
 
+    /// Meets the faults that come before a commit.
+    pub async fn reach_commit(&self) -> io::Result<()> {
+        let slow = self.trouble(|trouble| match trouble {
+            Trouble::SlowDisk(time) => Some(time),
+            _ => None,
+        });
+        let time = slow.unwrap_or(self.plan.commit_time);
+        if !time.is_zero() {
+            sleep(time).await;
+        }
+        self.pass(Seam::BeforeCommit);
+        self.halt_if_over().await;
+        if self.fails_commit(false) { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    /// Has the checker read the store after the next work on it.
+    pub fn watch_commit(&self) {
+        self.committing.store(true, Relaxed);
+    }
+
     pub async fn halt_if_over(&self) {
         if self.is_over() {
             std::future::pending().await
@@ -128,21 +148,7 @@ impl Disk for Incarnation {
     }
 
     async fn before_commit(&self) -> io::Result<()> {
-        let slow = self.trouble(|trouble| match trouble {
-            Trouble::SlowDisk(time) => Some(time),
-            _ => None,
-        });
-        let time = slow.unwrap_or(self.plan.commit_time);
-        if !time.is_zero() {
-            sleep(time).await;
-        }
-        self.pass(Seam::BeforeCommit);
-        self.halt_if_over().await;
-        if self.fails_commit(false) {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        self.committing.store(true, Relaxed);
-        Ok(())
+        self.reach_commit().await.map(|()| self.watch_commit())
     }
 
     async fn after_commit(&self) -> io::Result<()> {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::files::Tree;
 use super::network::Network;
+use super::shared_store::LeaseRow;
 use super::store::{Catalogue, Store};
 use crate::dice::Dice;
 use crate::history::History;
@@ -24,6 +25,14 @@ pub struct Surroundings {
     pub history: Arc<History>,
     pub network: Network,
     pub catalogue: Mutex<Catalogue>,
+    pub lease: Mutex<LeaseRow>,
+}
+
+impl Surroundings {
+    /// The edge that has led last.
+    pub fn leader(&self) -> Place {
+        lock(&self.lease).holder.unwrap_or(Place::Edge)
+    }
 }
 
 pub struct Machine {
@@ -37,7 +46,7 @@ pub struct Machine {
 
 pub struct Drive {
     pub files: Arc<Tree>,
-    pub store: Store,
+    pub store: Arc<Store>,
 }
 
 impl Machine {
@@ -54,7 +63,7 @@ impl Machine {
         *lock(&self.drive) = Drive::blank();
     }
 
-    pub fn replace_store(&self, store: Store) {
+    pub fn replace_store(&self, store: Arc<Store>) {
         let files = self.drive().files.clone();
         *lock(&self.drive) = Arc::new(Drive { files, store });
     }
@@ -76,7 +85,7 @@ impl Machine {
 
 impl Drive {
     fn blank() -> Arc<Self> {
-        Arc::new(Self { files: Arc::default(), store: Store::default() })
+        Arc::new(Self { files: Arc::default(), store: Arc::default() })
     }
 }
 

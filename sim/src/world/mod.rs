@@ -2,6 +2,7 @@
 
 mod checkout;
 mod fake;
+mod faults;
 mod files;
 mod git;
 mod incarnation;
@@ -12,6 +13,7 @@ mod process;
 mod program_files;
 mod programs;
 mod receiver;
+mod shared_store;
 mod shell;
 mod socket;
 mod store;
@@ -31,7 +33,7 @@ pub use self::machine::EPOCH;
 
 use self::incarnation::Incarnation;
 use self::machine::{Machine, Surroundings};
-use self::network::{Fate, Network};
+use self::network::Network;
 use self::store::Store;
 use crate::client::Clients;
 use crate::history::{Death, Fact, History, Trace};
@@ -69,7 +71,10 @@ struct World {
     clients: Rc<Clients>,
     client_tasks: mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>,
     open_client_tasks: Rc<Cell<usize>>,
-    backup: Option<Store>,
+    /// The machines that each fault under way has met, by its position in the plan.
+    victims: BTreeMap<usize, Vec<Place>>,
+    /// With the epoch of its lease.
+    backup: Option<(Store, u64)>,
     /// Nodes that stop are not started again.
     closing: bool,
 }
@@ -125,10 +130,11 @@ impl World {
             history: history.clone(),
             network: Network::new(history.clone()),
             catalogue: Mutex::default(),
+            lease: Mutex::default(),
         });
 
         let mut changes = Vec::new();
-        let mut places: Vec<Place> = (0..plan.nodes.len()).map(Place::Node).chain([Place::Edge]).collect();
+        let mut places: Vec<Place> = (0..plan.nodes.len()).map(Place::Node).chain(plan.edges()).collect();
         for (position, fault) in plan.faults.iter().enumerate() {
             if let &Fault::Window { at, lasts, place, trouble } = fault {
                 changes.extend([(at, position, true), (at + lasts, position, false)]);
@@ -144,6 +150,9 @@ impl World {
         };
         let mut hosts: BTreeMap<Place, SimHost> =
             places.into_iter().map(|place| (place, host(place))).collect();
+        for edge in plan.edges() {
+            hosts[&edge].machine.replace_store(hosts[&Place::Edge].machine.drive().store.clone());
+        }
         for (place, host) in &hosts {
             let (machine, program) = (host.machine.clone(), host.program.clone());
             sim.host(place.to_string(), move || programs::boot(machine.clone(), program.borrow().clone()));
@@ -168,6 +177,7 @@ impl World {
             clients,
             client_tasks,
             open_client_tasks,
+            victims: BTreeMap::new(),
             backup: None,
             closing: false,
         }
@@ -212,7 +222,7 @@ impl World {
         self.closing = true;
         self.nodes().for_each(SimHost::terminate);
         self.run_until(STEP_TIME_MAX, |world| world.nodes().all(|host| host.program.borrow().is_none()));
-        self.hosts[&Place::Edge].kill();
+        self.hosts[&around.leader()].kill();
         self.step();
         self.send(async |clients| clients.audit().await);
         self.run_until(STEP_TIME_MAX, Self::is_idle);
@@ -266,7 +276,7 @@ impl World {
             if died.as_ref().is_some_and(|program| !program.ready.load(Relaxed)) {
                 host.starts_at = now + RESTART_PAUSE;
             }
-            let wanted = *place == Place::Edge || *place != Place::Clients && !self.closing;
+            let wanted = place.is_edge() || *place != Place::Clients && !self.closing;
             let starts =
                 wanted && host.program.borrow().is_none() && now >= host.starts_at && host.should_run();
             if starts {
@@ -279,72 +289,5 @@ impl World {
             }
         }
         self.sim.step().expect("no host returns");
-    }
-
-    fn change(&mut self, position: usize, begins: bool) {
-        let Fault::Window { at, lasts, place, trouble } = self.around.plan.faults[position] else { return };
-        let victim = place.node().filter(|_| trouble == Trouble::Twin).map_or(place, Place::Twin);
-        let (host, network) = (&self.hosts[&victim], &self.around.network);
-        if begins {
-            self.around.history.record(Fact::Began(place, trouble));
-            lock(&host.machine.troubles).insert(position, (trouble, at + lasts));
-        } else {
-            self.around.history.record(Fact::Lifted(place, trouble));
-            lock(&host.machine.troubles).remove(&position);
-        }
-        match (trouble, begins) {
-            (Trouble::Delay(_) | Trouble::Partition | Trouble::OneWay { .. } | Trouble::Hold, _) => {
-                self.shape_route(&host.machine);
-            }
-            (Trouble::Reset, true) => network.sever(place, Fate::Reset, Fate::Reset),
-            (Trouble::HalfOpen { edge_knows: true }, true) => network.sever(place, Fate::Silent, Fate::Reset),
-            (Trouble::HalfOpen { edge_knows: false }, true) => {
-                network.sever(place, Fate::Reset, Fate::Silent)
-            }
-            (Trouble::LateFrames, true) => network.sever(place, Fate::Reset, Fate::Late),
-            (Trouble::LateFrames, false) => network.deliver_late(place),
-            // A crash whose seam never came happens at the last moment.
-            (Trouble::Crash(Seam::Anywhere), true) | (Trouble::Crash(_), false) => host.kill(),
-            (Trouble::PowerLoss, true) => {
-                network.silence_peers_of(place);
-                host.kill();
-            }
-            (Trouble::EmptyStore, true) => {
-                host.kill();
-                host.machine.replace_drive();
-            }
-            (Trouble::Restart | Trouble::NewSetup, true) => host.terminate(),
-            (Trouble::Removed, _) => self.hosts[&Place::Edge].terminate(),
-            (Trouble::Restore, true) => self.backup = Some(host.machine.drive().store.back_up()),
-            (Trouble::Restore, false) => {
-                let backup = self.backup.take().expect("a plan has one restore at most");
-                backup.take_over(&self.around);
-                host.kill();
-                host.machine.replace_store(backup);
-            }
-            (Trouble::Pause(time), true) => host.with_program(|program| program.pause_for(time)),
-            (Trouble::Twin, false) => host.kill(),
-            (Trouble::Kill, true) => host.with_program(Incarnation::kill_a_process),
-            _ => {}
-        }
-    }
-
-    /// Makes the route between a machine and the edge what all its troubles together call for.
-    fn shape_route(&self, machine: &Machine) {
-        let (here, edge) =
-            (self.sim.lookup(machine.place.to_string()), self.sim.lookup(Place::Edge.to_string()));
-        self.sim.release(here, edge);
-        self.sim.set_link_latency(here, edge, Duration::ZERO);
-        self.sim.set_link_max_message_latency(here, edge, self.around.plan.tick * 2);
-        for &(trouble, _) in lock(&machine.troubles).values() {
-            match trouble {
-                Trouble::Delay(latency) => self.sim.set_link_latency(here, edge, latency),
-                Trouble::Hold => self.sim.hold(here, edge),
-                Trouble::Partition => self.sim.partition(here, edge),
-                Trouble::OneWay { to_edge: true } => self.sim.partition_oneway(here, edge),
-                Trouble::OneWay { to_edge: false } => self.sim.partition_oneway(edge, here),
-                _ => {}
-            }
-        }
     }
 }

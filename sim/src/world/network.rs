@@ -24,7 +24,7 @@ pub enum Fate {
     Late,
 }
 
-/// Every open end of a connection. All connections lead to the edge, so the dialler names a route.
+/// Every open end of a connection. All connections lead to an edge, so the dialler names a route.
 pub struct Network {
     history: Arc<History>,
     pub ends: Mutex<Ends>,
@@ -40,6 +40,8 @@ pub struct End {
     pub socket: TcpStream,
     pub owner: Place,
     pub dialler: Place,
+    pub edge: Place,
+    pub opened_at: Duration,
     pub is_link: bool,
     pub fate: Fate,
     pub heard_at: Duration,
@@ -53,7 +55,7 @@ pub struct End {
 
 impl End {
     pub fn is_edges_link(&self) -> bool {
-        self.is_link && self.owner == Place::Edge
+        self.is_link && self.owner.is_edge()
     }
 
     fn meet(&mut self, fate: Fate) {
@@ -71,7 +73,7 @@ impl Network {
     pub fn sever(&self, dialler: Place, at_dialler: Fate, at_edge: Fate) {
         for end in lock(&self.ends).open.values_mut() {
             if end.dialler == dialler && end.fate == Fate::Live {
-                end.meet(if end.owner == Place::Edge { at_edge } else { at_dialler });
+                end.meet(if end.owner.is_edge() { at_edge } else { at_dialler });
             }
         }
     }
@@ -93,10 +95,17 @@ impl Network {
         }
     }
 
+    /// The edge at the other end of a node's only link.
+    pub fn edge_of(&self, node: Place) -> Option<Place> {
+        let ends = lock(&self.ends);
+        let mut links = ends.open.values().filter(|end| end.owner == node && end.is_link && end.has_heard);
+        links.next().filter(|_| links.next().is_none()).map(|end| end.edge)
+    }
+
     /// A machine that loses power tells nobody.
     pub fn silence_peers_of(&self, place: Place) {
         for end in lock(&self.ends).open.values_mut() {
-            if end.owner != place && (place == Place::Edge || end.dialler == place) {
+            if end.owner != place && (end.edge == place || end.dialler == place) {
                 end.meet(Fate::Silent);
             }
         }
@@ -113,7 +122,13 @@ impl Network {
         if end.is_link {
             // After a panic, ends are closed when the trace and its clock have been taken.
             let silence = self.history.now().saturating_sub(end.heard_at);
-            self.history.record(Fact::LinkClosed { by: end.owner, node: end.dialler, end: id, silence });
+            self.history.record(Fact::LinkClosed {
+                by: end.owner,
+                edge: end.edge,
+                node: end.dialler,
+                end: id,
+                silence,
+            });
         }
     }
 }

@@ -11,13 +11,15 @@ use iop::config::{
 };
 use iop::host::{Files, Host};
 use iop::node::Activity;
+use iop::store::edge::sqlite;
 
 use super::git::FakeGit;
 use super::incarnation::Incarnation;
 use super::machine::Machine;
 use super::program_files::ProgramFiles;
+use super::shared_store;
 use crate::addresses::{API_LISTEN, API_TOKEN, LINK_PORT, RECEIVER};
-use crate::history::{Death, Fact};
+use crate::history::{Death, Fact, LeaseStep};
 use crate::plan::{Place, Trouble};
 
 const DATA_DIR: &str = "/data";
@@ -73,7 +75,8 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
         });
     let config = EdgeConfig {
         listen: format!("0.0.0.0:{LINK_PORT}"),
-        advertise: None,
+        advertise: Vec::new(),
+        store: None,
         data_dir: DATA_DIR.into(),
         lost_after: plan.lost_after,
         keep_runs: plan.keep_runs,
@@ -86,7 +89,11 @@ async fn edge(program: &Incarnation) -> Result<(), Box<dyn Error>> {
         nodes: nodes.collect(),
     };
     let host = host_of(program);
-    let edge = iop::edge::start(host.clone(), &config, program.sigterm.clone()).await?;
+    let store = match plan.standbys {
+        0 => sqlite::open(&host, &config.data_dir)?,
+        _ => shared_store::open(program, &host, &config.data_dir)?,
+    };
+    let edge = iop::edge::start_on(host.clone(), &config, store, program.sigterm.clone()).await?;
     let listener = host.net.listen(API_LISTEN).await?;
     program.ready.store(true, Relaxed);
     iop::api::serve(
@@ -110,13 +117,16 @@ async fn node(program: &Incarnation, number: usize) -> Result<(), Box<dyn Error>
             .files
             .write(&Path::new(DATA_DIR).join("work").join(name), "The project's own rules.")?;
     }
-    let edge =
-        EdgeAccess { address: format!("{}:{LINK_PORT}", Place::Edge), token: token(number), pin: None };
+    let addresses = program.plan.edges().map(|edge| format!("{edge}:{LINK_PORT}")).collect();
+    let edge = EdgeAccess { addresses, token: token(number), pin: None };
     let watched = program.clone();
     let watcher = move |activity: Activity<'_>| {
         if matches!(activity, Activity::Online { .. }) && !watched.is_over() {
             watched.ready.store(true, Relaxed);
             watched.history.record(Fact::Online(watched.place));
+            if let Some(edge) = watched.network.edge_of(watched.place).filter(|_| watched.plan.standbys > 0) {
+                watched.history.record(Fact::Lease(edge, LeaseStep::Joined(watched.place)));
+            }
         }
     };
     let config = NodeConfig { edge, data_dir: DATA_DIR.into() };

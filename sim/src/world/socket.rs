@@ -5,6 +5,7 @@ use std::mem::replace;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use iop::host::{Connection, Listener, Net};
@@ -14,12 +15,16 @@ use turmoil::net::{TcpListener, TcpStream};
 use super::incarnation::Incarnation;
 use super::network::{End, Fate};
 use crate::addresses::LINK_PORT;
-use crate::history::Fact;
+use crate::history::{Fact, LeaseStep};
 use crate::lock;
 use crate::plan::{Place, Seam};
 
 /// turmoil's window counts writes, so only bounded writes let a slow reader push back.
 const SEGMENT_BYTES_MAX: usize = 1400;
+/// A request that is served sooner after a renewal is not worth a line in the history.
+const USUAL_LEASE_AGE_MAX: Duration = Duration::from_secs(1);
+/// The share of clients' connections that go to any edge, as from a load balancer that is behind the times.
+const STRAY_SHARE: f64 = 0.15;
 
 struct Stream {
     program: Incarnation,
@@ -27,11 +32,13 @@ struct Stream {
 }
 
 impl Stream {
-    fn open(program: &Incarnation, socket: TcpStream, dialler: Place, port: u16) -> Connection {
+    fn open(program: &Incarnation, socket: TcpStream, dialler: Place, edge: Place, port: u16) -> Connection {
         let end = End {
             socket,
             owner: program.place,
             dialler,
+            edge,
+            opened_at: program.history.now(),
             is_link: port == LINK_PORT,
             fate: Fate::Live,
             heard_at: program.history.now(),
@@ -47,6 +54,19 @@ impl Stream {
         ends.open.insert(id, end);
         // Off loopback a link uses TLS, whose random bytes would differ from one replay to the next.
         Connection { stream: Box::new(Self { program: program.clone(), id }), loopback: true }
+    }
+
+    fn note_answer(&self, end: &End, first_bytes: &[u8]) {
+        let history = &self.program.history;
+        if end.is_link {
+            history.record(Fact::LinkAnswered { edge: end.edge, node: end.dialler, end: self.id });
+        } else if self.program.plan.standbys > 0 && first_bytes.starts_with(b"HTTP/1.1 2") {
+            let renewed_at = lock(&self.program.lease).renewed_at.get(&end.edge).copied();
+            let age = renewed_at.map_or(Duration::MAX, |at| end.opened_at.saturating_sub(at));
+            if age > USUAL_LEASE_AGE_MAX {
+                history.record(Fact::Lease(end.edge, LeaseStep::Served(age)));
+            }
+        }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut End) -> Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -86,8 +106,8 @@ impl AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = ready!(self.with(|end| {
             end.writer = Some(cx.waker().clone());
-            if !replace(&mut end.has_spoken, true) && end.is_edges_link() {
-                self.program.history.record(Fact::LinkAnswered { node: end.dialler, end: self.id });
+            if !replace(&mut end.has_spoken, true) && end.owner.is_edge() {
+                self.note_answer(end, bytes);
             }
             if end.fate == Fate::Silent {
                 return Poll::Ready(Ok(bytes.len()));
@@ -131,12 +151,31 @@ struct Port {
 impl Listener for Port {
     async fn accept(&mut self) -> Connection {
         let (socket, from) = self.listener.accept().await.expect("turmoil's accept does not fail");
-        let dialler = turmoil::reverse_lookup(from.ip()).and_then(|name| Place::named(&name));
-        Stream::open(&self.program, socket, dialler.expect("every host is a place"), self.address().port())
+        Stream::open(&self.program, socket, place_of(from), self.program.place, self.address().port())
     }
 
     fn address(&self) -> SocketAddr {
         self.listener.local_addr().expect("a listener has an address")
+    }
+}
+
+fn place_of(address: SocketAddr) -> Place {
+    turmoil::reverse_lookup(address.ip()).and_then(|name| Place::named(&name)).expect("every host is a place")
+}
+
+impl Incarnation {
+    /// Clients know one name for all the edges.
+    fn balanced(&self, address: &str) -> String {
+        if self.place != Place::Clients || self.plan.standbys == 0 {
+            return address.to_owned();
+        }
+        let mut dice = lock(&self.dice);
+        let edge = if dice.chance(STRAY_SHARE) {
+            dice.pick(&Vec::from_iter(self.plan.edges()))
+        } else {
+            self.leader()
+        };
+        address.replacen(&Place::Edge.to_string(), &edge.to_string(), 1)
     }
 }
 
@@ -147,9 +186,9 @@ impl Net for Incarnation {
         if let Some(connection) = self.call_model_api(address).or_else(|| self.call_receiver(address)) {
             return Ok(connection);
         }
-        let socket = TcpStream::connect(address).await?;
-        let port = socket.peer_addr()?.port();
-        Ok(Stream::open(self, socket, self.place, port))
+        let socket = TcpStream::connect(self.balanced(address).as_str()).await?;
+        let peer = socket.peer_addr()?;
+        Ok(Stream::open(self, socket, self.place, place_of(peer), peer.port()))
     }
 
     async fn listen(&self, address: &str) -> io::Result<Box<dyn Listener>> {

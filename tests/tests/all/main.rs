@@ -37,6 +37,7 @@ mod parity;
 mod permissions;
 mod persistent;
 mod pipes;
+mod postgres;
 mod probes;
 mod programs;
 mod provider;

@@ -53,7 +53,11 @@ fn every_route_but_health_needs_the_token() {
     for (path, item) in fleet.api.get("/openapi.json").expect(200)["paths"].as_object().unwrap() {
         for method in item.as_object().unwrap().keys() {
             let reply = stranger.call(&method.to_uppercase(), &path.replace(['{', '}'], ""), &[], "");
-            assert_eq!(reply.status, if path == "/healthz" { 200 } else { 401 }, "{method} {path}");
+            assert_eq!(
+                reply.status,
+                if path == "/healthz" || path == "/readyz" { 200 } else { 401 },
+                "{method} {path}"
+            );
         }
     }
     let status = |headers: &[(&str, &str)]| stranger.call("GET", "/v1/nodes", headers, "").status;

@@ -34,7 +34,7 @@ fn each_scope_reaches_just_its_routes() {
             .extend(item.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.to_string())));
     }
     assert!(routes.len() > 45);
-    for (method, path) in routes.iter().filter(|(_, path)| path != "/healthz") {
+    for (method, path) in routes.iter().filter(|(_, path)| path != "/healthz" && path != "/readyz") {
         // A cursor that the feed refuses keeps that stream from opening.
         let status = |api: &Api| api.call(method, path, &[("last-event-id", "999999")], "").status;
         let is_compatible = COMPATIBLE.iter().any(|start| path.starts_with(start));
@@ -111,11 +111,12 @@ fn a_chat_token_sees_no_other_callers_responses_or_keys() {
 
 #[test]
 fn a_token_outlives_a_restart_as_a_digest_and_its_removal_ends_its_streams() {
-    let mut fleet = Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).start();
+    let mut fleet =
+        Fleet::with_profiles("claude: {agent: claude}").fakes(&["claude"]).edge("data_dir: store").start();
     let (reader, chat) = (add(&fleet, "wall", "read"), add(&fleet, "app", "chat"));
     fleet.edge.restart();
     fleet.wait_online();
-    for file in std::fs::read_dir(fleet.path("data/edge")).unwrap() {
+    for file in std::fs::read_dir(fleet.path("store")).unwrap() {
         let stored = String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).into_owned();
         assert!(!stored.contains(reader.token.as_ref().unwrap()));
     }

@@ -15,6 +15,7 @@ use crate::config::{Adapters, NodeSetup, Secret};
 use crate::domain::{
     AttemptId, Capability, ErrorKind, Failure, News, NodeState, NodeStatus, Request, Rest, RunId, Target,
 };
+use crate::edge::election::EPOCH_MAX;
 use crate::edge::{Refusal, RefusalKind};
 use crate::host::Now;
 use crate::store::edge::{Approval, NodeRecord, Write};
@@ -224,14 +225,22 @@ impl Core {
     /// Welcomes a new link, and says so, or refuses it.
     pub fn hello(&mut self, now: Now, link: LinkId, hello: Hello, loopback: bool) -> bool {
         let admitted = self.admit(&hello, loopback);
+        let is_outranked = self.epoch.is_some() && hello.epoch > self.epoch;
         let alias = match admitted {
             Ok(alias) => alias,
             Err((message, try_later)) => {
                 debug!("refused a node: {message}");
-                self.refuse(link, message, try_later);
+                // A deposed edge must not end a node that its successor has added.
+                self.refuse(link, message, try_later || is_outranked);
                 return false;
             }
         };
+        if is_outranked {
+            debug!(path = "node has seen a later epoch", node = alias);
+            self.effects.later_epoch = self.effects.later_epoch.max(hello.epoch.filter(|it| *it < EPOCH_MAX));
+            self.refuse(link, "another edge has led since this one did".into(), true);
+            return false;
+        }
         if let Some(old) = self.nodes[&alias].link.as_ref().map(|old| old.id) {
             debug!(path = "link replaced", node = alias);
             self.disconnected(now, old);
@@ -246,9 +255,10 @@ impl Core {
             node.record.version = Some(hello.version);
             self.effects.writes.push(Write::Node { alias: alias.clone(), record: node.record.clone() });
         }
-        self.effects
-            .frames
-            .push((link, Some(FromEdge::Welcome { alias: alias.clone(), setup: node.setup.clone() })));
+        self.effects.frames.push((
+            link,
+            Some(FromEdge::Welcome { alias: alias.clone(), setup: node.setup.clone(), epoch: self.epoch }),
+        ));
         self.links.insert(link, alias);
         true
     }

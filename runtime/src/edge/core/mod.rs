@@ -58,6 +58,8 @@ pub struct Effects {
     /// `None` closes the link.
     pub frames: Vec<(LinkId, Option<FromEdge>)>,
     pub answers: Vec<(Question, bool)>,
+    /// A node has worked for this epoch, which is later than the edge's own.
+    pub later_epoch: Option<u64>,
 }
 
 /// Something that a node is to tell, and that a client may wait for.
@@ -92,6 +94,8 @@ enum Timer {
 }
 
 pub struct Core {
+    /// That of the edge's lease, on a shared store.
+    pub epoch: Option<u64>,
     lost_after: Duration,
     keep_runs: Option<Duration>,
     nodes: BTreeMap<String, Node>,

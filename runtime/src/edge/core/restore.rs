@@ -27,6 +27,7 @@ impl Core {
         } = snapshot;
         let open = |(name, record)| (name, OpenConversation::new(record));
         let mut core = Self {
+            epoch: None,
             lost_after: config.lost_after,
             keep_runs: config.keep_runs,
             nodes: BTreeMap::new(),

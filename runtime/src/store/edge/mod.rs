@@ -5,11 +5,17 @@
 
 #[cfg(test)]
 mod conformance;
+pub mod copy;
+mod lease;
 mod pages;
+pub mod postgres;
 mod progress;
 mod records;
+mod rows;
 pub mod sqlite;
+mod value;
 
+pub use lease::{LEASE_TIME, Lease};
 pub use pages::*;
 pub use progress::{Approval, Progress};
 pub use records::*;
@@ -35,6 +41,14 @@ pub type Opened = (Box<dyn Store>, Arc<dyn History>);
 pub trait Store: Send + Sync {
     /// `make` is called the first time, and what it makes is kept.
     async fn identity(&self, make: fn() -> io::Result<KeyPair>) -> Result<KeyPair, StoreError>;
+
+    /// `None` if one edge has the store to itself.
+    fn lease(&self) -> Option<Arc<dyn Lease>> {
+        None
+    }
+
+    /// From now on, each commit and each pruning fails as [`StoreError::Deposed`] unless this is the lease's epoch.
+    async fn fence(&mut self, _epoch: u64) {}
 
     /// A damaged record does not fail it.
     async fn snapshot(&self) -> Result<Snapshot, StoreError>;

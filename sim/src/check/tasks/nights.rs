@@ -110,7 +110,7 @@ fn is_online(evidence: &Evidence, node: usize, at: Duration) -> bool {
 }
 
 fn is_edge_new(evidence: &Evidence, at: Duration) -> bool {
-    evidence.when(|fact| matches!(fact, Fact::Up(Place::Edge))).any(|up| up.at <= at && at < up.at + REDIAL)
+    evidence.when(Fact::is_restart).any(|up| up.at <= at && at < up.at + REDIAL)
 }
 
 fn attempts_on<'a>(evidence: &'a Evidence, node: usize) -> impl Iterator<Item = &'a Attempt> {
@@ -130,7 +130,7 @@ pub fn tasks_wake_one_by_one(evidence: &Evidence) -> Finding {
             waiting.flat_map(|run| &run.attempts).filter(is_woken).map(|it| it.stored).collect();
         starts.sort();
         for pair in starts.windows(2) {
-            let restarts = evidence.when(|fact| matches!(fact, Fact::Up(Place::Edge)));
+            let restarts = evidence.when(Fact::is_restart);
             let is_apart = pair[0].at + STAGGER <= pair[1].at + evidence.commit_time_max()
                 || restarts.into_iter().any(|up| pair[0] < up && up < pair[1]);
             require!(

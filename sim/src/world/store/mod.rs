@@ -80,7 +80,7 @@ impl Store {
         let Surroundings { catalogue, history, .. } = around;
         let (mut watch, mut catalogue) = (lock(&self.watch), lock(catalogue));
         let (steps, facts) = match place {
-            Place::Edge => watch.edge_news(&mut catalogue, around),
+            Place::Edge | Place::OtherEdge(_) => watch.edge_news(&mut catalogue, around),
             place => (watch.node_steps(place), Vec::new()),
         };
         for (run, step) in steps {

@@ -58,7 +58,8 @@ impl Bench {
         };
         let config = EdgeConfig {
             listen: String::new(),
-            advertise: None,
+            advertise: Vec::new(),
+            store: None,
             data_dir: folder.path().into(),
             lost_after: Duration::from_secs(3600),
             keep_runs: None,
@@ -111,6 +112,7 @@ impl Bench {
             token: Secret(alias.into()),
             store_id: store_id.into(),
             version: "1".into(),
+            epoch: None,
         };
         let welcomed = self.core.hello(self.now, LinkId(self.ids), hello, true);
         self.commit();

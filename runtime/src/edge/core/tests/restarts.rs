@@ -110,3 +110,17 @@ fn a_long_text_is_held_as_its_place_among_the_events() {
         bench.restart();
     }
 }
+
+#[test]
+fn a_node_that_has_seen_a_later_epoch_is_told_to_wait_and_only_a_known_one_is_believed() {
+    let mut bench = Bench::new(&["a"]);
+    bench.core.epoch = Some(5);
+    for (token, epoch, believed) in [("a", 6, Some(6)), ("added since", 6, None), ("a", u64::MAX, None)] {
+        let (token, store_id, version) = (Secret(token.into()), "store".into(), "1".into());
+        let hello = Hello { protocol: PROTOCOL_VERSION, token, store_id, version, epoch: Some(epoch) };
+        assert!(!bench.core.hello(bench.now, LinkId(1), hello, true));
+        let effects = bench.core.effects(bench.now);
+        assert!(matches!(effects.frames[0], (_, Some(FromEdge::Refused { try_later: true, .. }))));
+        assert_eq!(effects.later_epoch, believed);
+    }
+}

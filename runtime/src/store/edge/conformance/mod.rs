@@ -24,8 +24,18 @@ pub trait Place {
 }
 
 macro_rules! conformance_suite {
-    ($place:expr) => {
-        $crate::store::edge::conformance::conformance_suite!($place;
+    (@case [$($mark:tt)*] $place:expr; $case:ident) => {
+        #[tokio::test]
+        $($mark)*
+        async fn $case() {
+            $crate::store::edge::conformance::$case(&$place).await;
+        }
+    };
+    (@cases $marks:tt $place:expr; $($case:ident),+) => {
+        $($crate::store::edge::conformance::conformance_suite!(@case $marks $place; $case);)+
+    };
+    ($place:expr $(, #[$mark:meta])?) => {
+        $crate::store::edge::conformance::conformance_suite!(@cases [$(#[$mark])?] $place;
             the_identity_is_made_once,
             a_snapshot_has_what_is_open_and_nothing_that_has_ended,
             a_commit_that_fails_stores_none_of_its_writes,
@@ -50,12 +60,6 @@ macro_rules! conformance_suite {
             tasks_are_found_by_their_group_and_their_repository
         );
     };
-    ($place:expr; $($case:ident),+) => {$(
-        #[tokio::test]
-        async fn $case() {
-            $crate::store::edge::conformance::$case(&$place).await;
-        }
-    )+};
 }
 pub(crate) use conformance_suite;
 

@@ -1,11 +1,10 @@
 //! Conversations, as clients list them.
 
-use rusqlite::{Connection, Row};
+use rusqlite::Connection;
 
-use super::rows::readable;
-use crate::domain::{ConversationSummary, RunId};
-use crate::store::edge::{Conversation, ConversationsQuery};
-use crate::store::{Time, select};
+use crate::domain::ConversationSummary;
+use crate::store::edge::{ConversationsQuery, rows};
+use crate::store::select;
 
 pub fn page(
     connection: &Connection,
@@ -23,25 +22,7 @@ pub fn page(
            AND iif(json_valid(record), ended_at IS NULL OR record ->> 'has_history' OR record ->> 'session' IS NOT NULL, 0)
          ORDER BY last_run DESC LIMIT ?3"
     );
-    let found: Vec<_> = select(connection, &sql, (name, before.map(|run| run.0), limit), summary)?;
+    let params = (name, before.map(|run| run.0), limit);
+    let found: Vec<_> = select(connection, &sql, params, |row| rows::conversation_summary(row))?;
     Ok(found.into_iter().flatten().collect())
-}
-
-fn summary(row: &Row) -> rusqlite::Result<Option<ConversationSummary>> {
-    let Some(Conversation { target, agentic, cwd, account, session, .. }) = readable(row, "record") else {
-        return Ok(None);
-    };
-    let (node, served_by) = account.map(|account| (account.node, account.target)).unzip();
-    Ok(Some(ConversationSummary {
-        name: row.get("name")?,
-        target,
-        agentic,
-        cwd,
-        node,
-        served_by,
-        session,
-        turns: row.get("turns")?,
-        last_run: RunId(row.get("last_run")?),
-        last_run_at: row.get::<_, Time>("created_at")?.0,
-    }))
 }

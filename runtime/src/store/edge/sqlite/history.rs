@@ -6,16 +6,17 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, Row};
 
-use super::{artifacts, conversations, hourly_use, rows, search, tasks};
+use super::{artifacts, conversations, hourly_use, search, tasks};
 use crate::domain::usage::HourlyUse;
 use crate::domain::{
     Artifact, Body, Change, ConversationSummary, Digest, Event, Pack, RepositoryId, Request, Run, RunId,
     Task, TaskId,
 };
+use crate::store::edge::rows::Columns;
 use crate::store::edge::{
-    Abridged, ConversationsQuery, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery,
+    Abridged, ConversationsQuery, EVENTS_PAGE_BYTES, History, RUNS_PAGE_BYTES, RunsQuery, TasksQuery, rows,
 };
-use crate::store::{Database, Json, StoreError, Time, json, select, select_one};
+use crate::store::{Database, Json, StoreError, Time, select, select_one};
 
 pub struct SqliteHistory(pub(super) Database);
 
@@ -40,12 +41,12 @@ impl History for SqliteHistory {
 
     async fn run(&self, id: &RunId) -> Result<Option<Abridged<Run>>, StoreError> {
         let (sql, id) = (select_runs(false) + " WHERE id = ?", id.0.clone());
-        self.0.blocking(move |connection| select_one(connection, &sql, [id], rows::run)).await
+        self.0.blocking(move |connection| select_one(connection, &sql, [id], |row| rows::run(row))).await
     }
 
     async fn request(&self, id: &RunId) -> Result<Option<Request>, StoreError> {
         let (sql, id) = ("SELECT request FROM runs WHERE id = ?", id.0.clone());
-        self.0.blocking(|connection| select_one(connection, sql, [id], |row| json(row, "request"))).await
+        self.0.blocking(|connection| select_one(connection, sql, [id], |row| row.json("request"))).await
     }
 
     async fn runs(&self, query: RunsQuery) -> Result<Option<Vec<Abridged<Run>>>, StoreError> {
@@ -117,7 +118,7 @@ impl History for SqliteHistory {
             let connection = connection.transaction()?;
             let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM events
                        WHERE run = ? AND seq > ? ORDER BY seq";
-            let mut events = page(&connection, sql, (&id, signed(after)), EVENTS_PAGE_BYTES, rows::event)?;
+            let mut events = page(&connection, sql, (&id, signed(after)), |row| rows::event(row))?;
             let mut long_text = None;
             if let Some(Event { body: Body::Complete { text, .. }, .. }) = events.last_mut() {
                 let sql = "SELECT text, first_seq, last_seq, bytes AS long_bytes
@@ -134,7 +135,7 @@ impl History for SqliteHistory {
         let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM events
                    WHERE run = ? AND seq < ? ORDER BY seq DESC";
         let params = (id.0.clone(), signed(before));
-        self.0.blocking(|connection| page(connection, sql, params, EVENTS_PAGE_BYTES, rows::event)).await
+        self.0.blocking(|connection| page(connection, sql, params, |row| rows::event(row))).await
     }
 
     async fn feed_cursors(&self) -> Result<RangeInclusive<u64>, StoreError> {
@@ -145,11 +146,8 @@ impl History for SqliteHistory {
 
     async fn changes(&self, after: u64) -> Result<Vec<Change>, StoreError> {
         let sql = "SELECT *, octet_length(body) + 100 AS bytes FROM changes WHERE seq > ? ORDER BY seq";
-        let read = |row: &Row| {
-            Ok(Change { seq: row.get("seq")?, at: row.get::<_, Time>("at")?.0, news: json(row, "body")? })
-        };
         self.0
-            .blocking(move |connection| page(connection, sql, [signed(after)], EVENTS_PAGE_BYTES, read))
+            .blocking(move |connection| page(connection, sql, [signed(after)], |row| rows::change(row)))
             .await
     }
 
@@ -195,13 +193,12 @@ fn page<T>(
     connection: &Connection,
     sql: &str,
     params: impl rusqlite::Params,
-    bytes_max: usize,
     read: impl Fn(&Row) -> rusqlite::Result<T>,
 ) -> rusqlite::Result<Vec<T>> {
     let mut statement = connection.prepare_cached(sql)?;
     let mut rows = statement.query(params)?;
     let (mut page, mut bytes) = (Vec::new(), 0);
-    while bytes < bytes_max
+    while bytes < EVENTS_PAGE_BYTES
         && let Some(row) = rows.next()?
     {
         bytes += row.get::<_, usize>("bytes")?;

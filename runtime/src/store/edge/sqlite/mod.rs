@@ -1,13 +1,14 @@
 //! The edge's store on SQLite.
 
 mod artifacts;
+mod columns;
 mod conversations;
 mod history;
 mod hourly_use;
 mod prune;
-mod rows;
 mod search;
 mod snapshot;
+mod tables;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -23,11 +24,13 @@ use rusqlite::{Connection, Row};
 use rusqlite_migration::M;
 
 use self::history::SqliteHistory;
+pub use self::tables::{SqliteTables, exists};
+use super::rows::Columns;
 use super::{Found, KeyPair, Lookup, Opened, Snapshot, Store, Write};
 use crate::domain::RunId;
 use crate::host::Host;
 use crate::store::{
-    CommitError, Database, Lock, OpenError, Schema, StoreError, execute, format_version, json, select_one,
+    CommitError, Database, Lock, OpenError, Schema, StoreError, execute, format_version, select_one,
 };
 
 const MIGRATIONS: &[M] = &[
@@ -79,13 +82,14 @@ impl Store for SqliteStore {
             let mut found = Found::default();
             for key in wanted.keys {
                 let sql = "SELECT id, request FROM runs WHERE idempotency_key = ?";
-                let read = |row: &Row| Ok((RunId(row.get("id")?), json(row, "request")?));
+                let read = |row: &Row| Ok((RunId(row.get("id")?), row.json("request")?));
                 if let Some(run) = select_one(connection, sql, [&key], read)? {
                     found.runs.insert(key, run);
                 }
             }
             for name in wanted.conversations {
-                if let Some(conversation) = rows::conversation(connection, &name)? {
+                let sql = "SELECT record FROM conversations WHERE name = ?";
+                if let Some(conversation) = select_one(connection, sql, [&name], |row| row.json("record"))? {
                     found.conversations.insert(name, conversation);
                 }
             }

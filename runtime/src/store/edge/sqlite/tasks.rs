@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, params};
 
-use super::rows::readable;
 use crate::domain::{Pack, RepositoryId, Task, TaskId};
 use crate::limits::TARGETS_MAX;
 use crate::store::edge::TasksQuery;
-use crate::store::{Json, Time, execute, json, select, select_one};
+use crate::store::edge::rows::Columns;
+use crate::store::{Json, Time, execute, select, select_one};
 
 const TASKS_PRUNED_AT_ONCE: usize = 100;
 
@@ -31,17 +31,17 @@ pub fn put(connection: &Connection, task: &Task, key: Option<&str>) -> rusqlite:
 /// A damaged task counts as missing, here and below, so that it fails nothing that is read with it.
 pub fn by_id(connection: &Connection, id: TaskId) -> rusqlite::Result<Option<Task>> {
     let sql = "SELECT record FROM tasks WHERE id = ?";
-    Ok(select_one(connection, sql, [id.0], |row| Ok(readable(row, "record")))?.flatten())
+    Ok(select_one(connection, sql, [id.0], |row| Ok(row.readable("record")))?.flatten())
 }
 
 pub fn by_key(connection: &Connection, key: &str) -> rusqlite::Result<Option<Task>> {
     let sql = "SELECT record FROM tasks WHERE idempotency_key = ?";
-    select_one(connection, sql, [key], |row| json(row, "record"))
+    select_one(connection, sql, [key], |row| row.json("record"))
 }
 
 pub fn open(connection: &Connection) -> rusqlite::Result<Vec<Task>> {
     let sql = "SELECT record FROM tasks WHERE is_open ORDER BY id";
-    let tasks: Vec<_> = select(connection, sql, (), |row| Ok(readable(row, "record")))?;
+    let tasks: Vec<_> = select(connection, sql, (), |row| Ok(row.readable("record")))?;
     Ok(tasks.into_iter().flatten().collect())
 }
 
@@ -73,13 +73,13 @@ pub fn newest_by_repository(connection: &Connection, limit: usize) -> rusqlite::
 }
 
 fn briefs(connection: &Connection, sql: &str, params: impl Params) -> rusqlite::Result<Vec<Task>> {
-    let tasks: Vec<_> = select(connection, sql, params, |row| Ok(readable(row, "record").map(Task::brief)))?;
+    let tasks: Vec<_> = select(connection, sql, params, |row| Ok(row.readable("record").map(Task::brief)))?;
     Ok(tasks.into_iter().flatten().collect())
 }
 
 pub fn latest_packs(connection: &Connection, repository: &RepositoryId) -> rusqlite::Result<Vec<Pack>> {
     let sql = "SELECT record FROM tasks WHERE repository = ? ORDER BY id DESC LIMIT 1";
-    let task = select_one(connection, sql, [repository.as_str()], |row| Ok(readable::<Task>(row, "record")))?;
+    let task = select_one(connection, sql, [repository.as_str()], |row| Ok(row.readable::<Task>("record")))?;
     Ok(task.flatten().map(|task| task.base.packs).unwrap_or_default())
 }
 

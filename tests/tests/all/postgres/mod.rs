@@ -1,0 +1,5 @@
+//! The edge on a real PostgreSQL. `just postgres` runs these.
+
+mod copies;
+mod standbys;
+mod starting;
