@@ -89,6 +89,8 @@ pub struct Driver {
     role: watch::Sender<Role>,
     /// On a shared store.
     election: Option<Election>,
+    /// The present batch is committed even if it has no writes.
+    must_check_epoch: bool,
     queries: mpsc::Receiver<Query>,
     /// Last, so that whoever sees it closed finds the store closed too.
     messages: mpsc::Receiver<Message>,
@@ -120,6 +122,7 @@ impl Driver {
             store_failure: watch::Sender::new(None),
             role: watch::Sender::new(role),
             election,
+            must_check_epoch: false,
             host,
             config,
             store,
@@ -184,6 +187,9 @@ impl Driver {
 
     async fn step(&mut self, mut batch: Vec<Message>) -> Result<(), CommitError> {
         let found = self.look_up(&mut batch).await;
+        // A deposed edge may find nothing to do for a command, such as the cancel of its successor's run.
+        self.must_check_epoch =
+            self.election.is_some() && batch.iter().any(|it| matches!(it, Message::Command(..)));
         let now = self.host.clock.now();
         let replies: Vec<_> =
             batch.into_iter().filter_map(|message| self.handle(now, message, &found)).collect();
@@ -356,7 +362,7 @@ impl Driver {
             return Err(CommitError::NotStored(StoreError::Deposed));
         }
         let has_failed = self.store_failure.borrow().is_some();
-        if writes.is_empty() && !has_failed {
+        if writes.is_empty() && !has_failed && !self.must_check_epoch {
             return Ok(writes);
         }
         for write in &writes {

@@ -12,6 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use super::command::{Accepted, Caller, Command, NodeAnswer, Query, Reply, Stats};
 use super::core::{LinkId, Submission, UsageQuery};
 use super::driver::{Channels, Message};
+use super::election::Role;
 use super::readers::{Changes, Events, TextReader};
 use super::{Refusal, RefusalKind, listener, reachable};
 use crate::config::{EdgeAccess, Secret};
@@ -235,7 +236,12 @@ impl Edge {
     /// The run's events after the one numbered `after`.
     pub async fn events(&self, id: &RunId, after: u64) -> Result<Events, Refusal> {
         self.check_may_see(id).await?;
-        Events::new(id.clone(), after, self.0.driver.live_runs.clone(), self.0.history.clone()).await
+        let events =
+            Events::new(id.clone(), after, self.0.driver.live_runs.clone(), self.0.history.clone()).await?;
+        if events.has_ended() && self.shares_store() {
+            self.or_stored(id, None).await?;
+        }
+        Ok(events)
     }
 
     /// One stored event, without a long text. It never waits for one.
@@ -342,10 +348,19 @@ impl Edge {
     }
 
     async fn or_stored(&self, id: &RunId, open: Option<Abridged<Run>>) -> Result<Abridged<Run>, Refusal> {
-        match open {
-            Some(run) => Ok(run),
-            None => self.0.history.run(id).await?.ok_or_else(|| Refusal::no_run(id)),
+        if let Some(run) = open {
+            return Ok(run);
         }
+        let stored = self.0.history.run(id).await?.ok_or_else(|| Refusal::no_run(id))?;
+        // An open run that the core lacks is a successor's, of which this edge has yet to learn.
+        if !stored.value.state.has_ended() && self.shares_store() {
+            return Err(Refusal::standby());
+        }
+        Ok(stored)
+    }
+
+    fn shares_store(&self) -> bool {
+        !matches!(*self.0.driver.role.borrow(), Role::Alone)
     }
 
     pub(super) fn new_id(&self) -> RunId {

@@ -107,7 +107,7 @@ pub fn readers_get_each_change_once(evidence: &Evidence) -> Finding {
     // A restored edge gives numbers out again, so one number can have two changes.
     let mut stored = BTreeMap::<u64, Vec<&Change>>::new();
     let (mut last, mut pruned, mut at_settling) = (0, 0, 0);
-    let mut readers = BTreeMap::new();
+    let mut readers = BTreeMap::<usize, Reader>::new();
     for &(moment, fact) in &evidence.facts {
         let is_restored = evidence.restore().is_some_and(|restore| restore.lifted < moment);
         match *fact {
@@ -119,6 +119,13 @@ pub fn readers_get_each_change_once(evidence: &Evidence) -> Finding {
             }
             Fact::FeedPruned(seq) => pruned = pruned.max(seq),
             Fact::Settled { .. } => at_settling = last,
+            // Readers have had their time by then.
+            Fact::NoticesDue => {
+                for (reader, Reader { cursor, .. }) in &readers {
+                    let has_caught_up = cursor.is_none_or(|at| at >= at_settling);
+                    require!(Feed, has_caught_up, "reader {reader} never got past {cursor:?}");
+                }
+            }
             Fact::FeedReader(reader, FeedStep::Asked(cursor)) => {
                 readers.insert(reader, Reader { cursor, last_when_asked: last });
             }
@@ -142,13 +149,6 @@ pub fn readers_get_each_change_once(evidence: &Evidence) -> Finding {
             }
             _ => {}
         }
-    }
-    for (reader, Reader { cursor, .. }) in readers {
-        require!(
-            Feed,
-            cursor.is_none_or(|at| at >= at_settling),
-            "reader {reader} never got past {cursor:?}"
-        );
     }
     Ok(())
 }

@@ -178,7 +178,11 @@ impl Store for SharedStore {
     }
 
     async fn lookup(&self, wanted: Lookup) -> Result<Found, StoreError> {
-        self.store.lookup(wanted).await
+        let found = self.store.lookup(wanted).await?;
+        self.route
+            .on_lease(|lease| (lease.epoch == self.epoch).then_some(found))
+            .await?
+            .ok_or(StoreError::Deposed)
     }
 
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError> {

@@ -47,7 +47,7 @@ pub trait Store: Send + Sync {
         None
     }
 
-    /// From now on, each commit and each pruning fails as [`StoreError::Deposed`] unless this is the lease's epoch.
+    /// From now on, each lookup, commit and pruning fails as [`StoreError::Deposed`] unless this is the lease's epoch.
     async fn fence(&mut self, _epoch: u64) {}
 
     /// A damaged record does not fail it.

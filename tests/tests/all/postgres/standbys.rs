@@ -165,6 +165,23 @@ fn a_leader_that_was_paused_past_its_lease_wakes_as_a_standby() {
     assert_eq!(old.get("/readyz").status, 503);
 }
 
+/// An edge learns that it is deposed at its next renewal. Here that never comes, as the epoch stays.
+#[test]
+#[ignore = "needs `just postgres`"]
+fn an_open_run_that_an_edge_does_not_know_is_never_told_as_ended_or_cancelled() {
+    let pair = Pair::start();
+    let of_a_successor =
+        r#"INSERT INTO iop.runs (id, state, created_at, request) VALUES ('new', 'queued', 0, '{}')"#;
+    pair.database.sql("iop", of_a_successor);
+    let api = &pair.project.fleet.api;
+    let replies = [
+        api.get("/v1/runs/new/events"),
+        api.get("/v1/runs/new?wait=1"),
+        api.post("/v1/runs/new/cancel", json!({})),
+    ];
+    assert_eq!(replies.map(|reply| reply.status), [503; 3]);
+}
+
 #[test]
 #[ignore = "needs `just postgres`"]
 fn a_database_that_stops_or_crashes_is_waited_for() {

@@ -144,7 +144,9 @@ impl Store for PostgresStore {
     }
 
     async fn lookup(&self, wanted: Lookup) -> Result<Found, StoreError> {
-        snapshot::look_up(&self.writer, wanted).await
+        let found = snapshot::look_up(&self.writer, wanted).await?;
+        let held = self.writer.query(sql!("SELECT FROM lease WHERE epoch = $1", self.epoch)).await?;
+        if held.is_empty() { Err(StoreError::Deposed) } else { Ok(found) }
     }
 
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<(), CommitError> {

@@ -74,6 +74,7 @@ async fn a_deposed_edge_can_neither_write_nor_renew_nor_release() {
     let is_fenced = |result| matches!(result, Err(CommitError::NotStored(StoreError::Deposed)));
     assert!(is_fenced(old.commit(vec![accept("b", None)].into()).await));
     assert!(is_fenced(old.prune(Timestamp::MAX).await.map(drop)));
+    assert!(matches!(old.lookup(Lookup::default()).await, Err(StoreError::Deposed)));
     assert!(matches!(old_lease.renew(old_epoch).await, Err(StoreError::Deposed)));
     lease.renew(epoch).await.unwrap();
     old_lease.release(old_epoch).await.unwrap();
