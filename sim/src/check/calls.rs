@@ -1,5 +1,7 @@
 //! Stateless calls: what their models were told, and what came back.
 
+use iop::domain::Body;
+
 use super::evidence::{Evidence, RunHistory};
 use super::{Finding, require};
 use crate::history::clip;
@@ -29,6 +31,17 @@ pub fn a_call_is_alone(evidence: &Evidence, run: &RunHistory) -> Finding {
 }
 
 pub fn an_answer_keeps_the_rules(_: &Evidence, run: &RunHistory) -> Finding {
+    // A stream cannot take back what the answer is later cut to.
+    let streamed = String::from_iter(run.events.iter().filter_map(|(_, event)| match &event.body {
+        Body::Delta { text } if run.planned.work == Work::Stops => Some(text.as_str()),
+        _ => None,
+    }));
+    require!(
+        AnswerFits,
+        !streamed.contains(PlannedRun::STOP),
+        "streamed its stop sequence: {:?}",
+        clip(&streamed)
+    );
     let Some(text) = run.text() else { return Ok(()) };
     require!(AnswerFits, !run.is_unfit(text), "completed with {:?}, which does not fit", clip(text));
     let is_cut = run.planned.work != Work::Stops || text == PlannedRun::word(run.number);

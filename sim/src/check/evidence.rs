@@ -16,6 +16,9 @@ pub const RECOVERY: Duration = Duration::from_secs(25);
 /// For a message and its commits, where nothing is wrong.
 pub const DELIVERY: Duration = Duration::from_secs(3);
 
+/// After a failed commit, from the edge's restore until it stores what that has decided.
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+
 /// A place in the history. Moments compare by what came first, even within a tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
@@ -263,7 +266,19 @@ impl<'a> Evidence<'a> {
             Trouble::SlowDisk(time) => Some(time),
             _ => None,
         });
-        self.plan.tick * 2 + slow_disk.max().unwrap_or_default().max(self.plan.commit_time)
+        let held_up = self.windows.iter().map(|window| match window.trouble {
+            Trouble::StoreCut { .. } | Trouble::StoreDown | Trouble::Freeze => {
+                window.lifted.at - window.began.at
+            }
+            _ => Duration::ZERO,
+        });
+        let has_failed =
+            |it: &FaultWindow| it.place == Place::Edge && matches!(it.trouble, Trouble::FailingDisk { .. });
+        let retry = if self.windows.iter().any(has_failed) { RETRY_DELAY } else { Duration::ZERO };
+        self.plan.tick * 2
+            + slow_disk.max().unwrap_or_default().max(self.plan.commit_time)
+            + held_up.sum::<Duration>()
+            + retry
     }
 
     /// How much more time than everyone else the programs at this place have seen pass.
