@@ -89,8 +89,6 @@ pub struct Driver {
     role: watch::Sender<Role>,
     /// On a shared store.
     election: Option<Election>,
-    /// The present batch is committed even if it has no writes.
-    must_check_epoch: bool,
     queries: mpsc::Receiver<Query>,
     /// Last, so that whoever sees it closed finds the store closed too.
     messages: mpsc::Receiver<Message>,
@@ -122,7 +120,6 @@ impl Driver {
             store_failure: watch::Sender::new(None),
             role: watch::Sender::new(role),
             election,
-            must_check_epoch: false,
             host,
             config,
             store,
@@ -188,14 +185,14 @@ impl Driver {
     async fn step(&mut self, mut batch: Vec<Message>) -> Result<(), CommitError> {
         let found = self.look_up(&mut batch).await;
         // A deposed edge may find nothing to do for a command, such as the cancel of its successor's run.
-        self.must_check_epoch =
+        let must_check_epoch =
             self.election.is_some() && batch.iter().any(|it| matches!(it, Message::Command(..)));
         let now = self.host.clock.now();
         let replies: Vec<_> =
             batch.into_iter().filter_map(|message| self.handle(now, message, &found)).collect();
         let Effects { writes, frames, answers, later_epoch } = self.core.effects(now);
 
-        let writes = match self.commit(writes).await {
+        let writes = match self.commit(writes, must_check_epoch).await {
             Ok(writes) => writes,
             Err(error) => {
                 let (CommitError::NotStored(cause) | CommitError::OutcomeUnknown(cause)) = &error;
@@ -354,15 +351,19 @@ impl Driver {
         }
     }
 
-    /// Gives the writes back.
-    async fn commit(&mut self, writes: Vec<Write>) -> Result<Vec<Write>, CommitError> {
+    /// Gives the writes back. With `must_check_epoch` it commits even if there are none.
+    async fn commit(
+        &mut self,
+        writes: Vec<Write>,
+        must_check_epoch: bool,
+    ) -> Result<Vec<Write>, CommitError> {
         // Even with nothing to write, a deposed edge must not go on to tell nodes anything.
         let role = self.role();
         if !role.serves() {
             return Err(CommitError::NotStored(StoreError::Deposed));
         }
         let has_failed = self.store_failure.borrow().is_some();
-        if writes.is_empty() && !has_failed && !self.must_check_epoch {
+        if writes.is_empty() && !has_failed && !must_check_epoch {
             return Ok(writes);
         }
         for write in &writes {

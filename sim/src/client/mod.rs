@@ -135,12 +135,7 @@ impl Clients {
         }
         let audits = runs.into_iter().filter(|run| run.state.has_ended()).map(async |run| {
             let mut events = Vec::new();
-            let mut opened = self.events(&run.id, 0).await;
-            while opened.as_ref().is_err_and(Failed::may_pass) {
-                sleep(RETRY_PAUSE).await;
-                opened = self.events(&run.id, 0).await;
-            }
-            if let Ok(Some(mut stream)) = opened {
+            if let Ok(Some(mut stream)) = until_settled(async || self.events(&run.id, 0).await).await {
                 while let Some(event) = runs::next_event(&mut stream).await {
                     events.push(event);
                 }
@@ -163,11 +158,16 @@ impl Clients {
     }
 
     async fn insist_on_bytes<'a>(&self, request: impl Fn() -> http::Request<'a>) -> Result<Vec<u8>, Failed> {
-        loop {
-            match response(request(), PATIENCE).and_then(bytes).await {
-                Err(failed) if failed.may_pass() => sleep(RETRY_PAUSE).await,
-                settled => return settled,
-            }
+        until_settled(async || response(request(), PATIENCE).and_then(bytes).await).await
+    }
+}
+
+/// Tries again after each failure that may pass.
+async fn until_settled<T>(ask: impl AsyncFn() -> Result<T, Failed>) -> Result<T, Failed> {
+    loop {
+        match ask().await {
+            Err(failed) if failed.may_pass() => sleep(RETRY_PAUSE).await,
+            settled => return settled,
         }
     }
 }

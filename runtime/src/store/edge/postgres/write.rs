@@ -170,12 +170,7 @@ fn of(write: &Write) -> Vec<Sql> {
 }
 
 fn end(Event { run, at, body, .. }: &Event, text: &Abridged<String>) -> Vec<Sql> {
-    let usage = match body {
-        Body::Complete { usage, .. } => Some(*usage),
-        Body::Error(failure) => failure.usage,
-        _ => None,
-    };
-    let (input, output) = usage.map_or((0, 0), |usage| (usage.input_tokens, usage.output_tokens));
+    let (input, output) = body.usage().map_or((0, 0), |usage| (usage.input_tokens, usage.output_tokens));
     let mut statements = vec![
         sql!(
             "UPDATE runs SET state = $2, ended_at = $3, ending = $4, text = $5 WHERE id = $1",

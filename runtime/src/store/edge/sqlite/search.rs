@@ -43,11 +43,19 @@ pub fn flush(connection: &Connection) -> rusqlite::Result<()> {
     execute(connection, "DELETE FROM unindexed_runs", ()).map(drop)
 }
 
+/// For a store whose runs were copied in, and whose index is still empty.
+pub fn index_all_runs(connection: &Connection) -> rusqlite::Result<()> {
+    index_runs(connection, "run_index", "true")
+}
+
 fn index_waiting_runs(connection: &Connection, index: &str) -> rusqlite::Result<()> {
+    index_runs(connection, index, "number IN unindexed_runs")
+}
+
+fn index_runs(connection: &Connection, index: &str, condition: &str) -> rusqlite::Result<()> {
     let sql = format!(
         "INSERT INTO {index} (rowid, short_id, state, node, target, folder, words)
-         SELECT number, short_id, state, node, target, folder, words FROM run_terms
-         WHERE number IN unindexed_runs"
+         SELECT number, short_id, state, node, target, folder, words FROM run_terms WHERE {condition}"
     );
     execute(connection, &sql, ()).map(drop)
 }

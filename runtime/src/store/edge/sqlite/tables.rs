@@ -83,9 +83,11 @@ impl Tables for SqliteTables {
     }
 
     async fn finish(&self) -> Result<(), StoreError> {
-        let sql = "INSERT INTO run_index (rowid, short_id, state, node, target, folder, words)
-                   SELECT number, short_id, state, node, target, folder, words FROM run_terms; COMMIT";
-        self.database.blocking(|connection| connection.execute_batch(sql)).await
+        let commit = |connection: &mut Connection| {
+            search::index_all_runs(connection)?;
+            connection.execute_batch("COMMIT")
+        };
+        self.database.blocking(commit).await
     }
 }
 
